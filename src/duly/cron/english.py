@@ -1,0 +1,154 @@
+"""Says what a pattern means, in one sentence.
+
+cron-descriptor words each field, but from its values and never from the text as written: given `*/7`
+it says "every 7 minutes", which is false at the top of the hour. It is also loose about hours and about
+how the fields combine, so those words are ours.
+"""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from cron_descriptor import DescriptionTypeEnum, ExpressionDescriptor  # type: ignore[import-untyped]
+
+from duly.cron.days import Days
+from duly.cron.fields import ALL_MONTH_DAYS, ALL_WEEK_DAYS, MonthDays, WeekDays
+from duly.cron.pattern import Pattern
+from duly.cron.values import from_mask
+from duly.cron.zones import UTC_ZONE, Zone
+
+_MOST_TIMES_LISTED = 8
+
+# Each field's place in a six-field expression, and the library's name for it.
+_SECOND = 0, DescriptionTypeEnum.SECONDS
+_MINUTE = 1, DescriptionTypeEnum.MINUTES
+_DAY = 3, DescriptionTypeEnum.DAYOFMONTH
+_MONTH = 4, DescriptionTypeEnum.MONTH
+_WEEKDAY = 5, DescriptionTypeEnum.DAYOFWEEK
+
+
+def describe(pattern: Pattern, zone: Zone) -> str:
+    sentence = ", ".join([*_time_phrases(pattern), *_date_phrases(pattern.days)])
+    place = "" if zone is UTC_ZONE else f" ({'UTC' if zone.name[0] in '+-' else ''}{zone.name})"
+    return sentence[0].upper() + sentence[1:] + place
+
+
+def listed(phrases: Sequence[str]) -> str:
+    return " and ".join(phrases) if len(phrases) < 3 else f"{', '.join(phrases[:-1])}, and {phrases[-1]}"
+
+
+def _time_phrases(pattern: Pattern) -> list[str]:
+    seconds, minutes, hours = pattern.seconds.members, pattern.minutes.members, pattern.hours.members
+    if len(seconds) * len(minutes) * len(hours) <= _MOST_TIMES_LISTED:
+        clock = "{:02}:{:02}" if seconds == (0,) else "{:02}:{:02}:{:02}"
+        return ["at " + listed([clock.format(h, m, s) for h in hours for m in minutes for s in seconds])]
+    phrases = []
+    if seconds != (0,):
+        phrases.append(_wording(_SECOND, _sixtieths(seconds)))
+    if seconds == minutes == (0,):
+        if step := _even_step(hours, 24):
+            return ["every hour" if step == 1 else f"every {step} hours from 00:00"]
+        return ["on the hour", listed([_on_the_hour(run) for run in _runs(hours)])]
+    if len(minutes) < 60:
+        phrases.append(_wording(_MINUTE, _sixtieths(minutes)))
+    elif not phrases:
+        phrases.append("every minute")
+    if len(hours) < 24:
+        phrases.append(listed([f"between {run[0]:02}:00 and {run[-1]:02}:59" for run in _runs(hours, 1)]))
+    return phrases
+
+
+def _on_the_hour(run: list[int]) -> str:
+    return f"at {run[0]:02}:00" if len(run) == 1 else f"from {run[0]:02}:00 through {run[-1]:02}:00"
+
+
+def _date_phrases(days: Days) -> list[str]:
+    by_date, by_weekday = _month_day_phrase(days.month_days), _week_day_phrase(days.week_days)
+    if not by_date or not by_weekday:
+        phrases = [by_date or by_weekday]
+    elif days.either:
+        phrases = [f"{by_date} or {by_weekday}"]
+    else:
+        phrases = [by_date, f"but only when that falls {by_weekday}"]
+    if len(days.months.members) < 12:
+        # After an "or", a bare "in June" would seem to belong to the weekday alone.
+        lead = "in both cases only in " if days.either else "only in "
+        phrases.append(lead + _names(_MONTH, days.months.members))
+    if days.years:
+        phrases.append("in " + _years(days.years))
+    return [phrase for phrase in phrases if phrase]
+
+
+def _month_day_phrase(field: MonthDays) -> str:
+    if field.plain == ALL_MONTH_DAYS.plain:
+        return ""
+    plain = from_mask(field.plain).members
+    phrases = [f"on day{'s' * (len(plain) > 1)} {_numbers(plain)} of the month"] if plain else []
+    for offset in field.before_last:
+        phrases.append(_wording(_DAY, f"L-{offset}" if offset else "L"))
+    phrases += [_wording(_DAY, f"{day}W") for day in field.nearest_weekday]
+    phrases += [_wording(_DAY, "LW")] * field.last_weekday
+    return listed(phrases)
+
+
+def _week_day_phrase(field: WeekDays) -> str:
+    if field.plain == ALL_WEEK_DAYS.plain:
+        return ""
+    monday_first = sorted(day or 7 for day in from_mask(field.plain).members)
+    phrases = ["on " + _names(_WEEKDAY, monday_first)] if field.plain else []
+    phrases += [_wording(_WEEKDAY, f"{day}#{n}") for day, n in field.nth]
+    phrases += [_wording(_WEEKDAY, f"{day}L") for day in field.last]
+    return listed(phrases)
+
+
+def _years(years: tuple[int, ...]) -> str:
+    step = years[1] - years[0] if len(years) > _MOST_TIMES_LISTED else 1
+    if step > 1 and years == tuple(range(years[0], years[-1] + 1, step)):
+        return f"one year in {step} from {years[0]} through {years[-1]}"
+    return _numbers(years)
+
+
+def _names(field: tuple[int, DescriptionTypeEnum], numbers: Sequence[int]) -> str:
+    def name(number: int) -> str:
+        return _wording(field, str(number)).split()[-1]
+
+    return listed([" through ".join(map(name, _ends(run))) for run in _runs(numbers)])
+
+
+def _numbers(numbers: Sequence[int]) -> str:
+    return listed([" through ".join(map(str, _ends(run))) for run in _runs(numbers)])
+
+
+def _sixtieths(numbers: Sequence[int]) -> str:
+    """Seconds or minutes as a field that has a step only if the step is even all the way round."""
+    if step := _even_step(numbers, 60):
+        return "*" if step == 1 else f"*/{step}"
+    return ",".join("-".join(map(str, _ends(run))) for run in _runs(numbers))
+
+
+def _even_step(numbers: Sequence[int], size: int) -> int | None:
+    step = numbers[1] if len(numbers) > 1 else 0
+    return step if step and size % step == 0 and list(numbers) == list(range(0, size, step)) else None
+
+
+def _runs(numbers: Sequence[int], shortest: int = 3) -> list[list[int]]:
+    """Groups consecutive numbers. A group under `shortest` reads better one number at a time."""
+    runs = []
+    for _, pairs in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in pairs]
+        runs += [run] if len(run) >= shortest else [[number] for number in run]
+    return runs
+
+
+def _ends(run: list[int]) -> list[int]:
+    return [run[0], run[-1]] if len(run) > 1 else run
+
+
+def _wording(field: tuple[int, DescriptionTypeEnum], text: str) -> str:
+    place, kind = field
+    # Not zeros or stars in the time fields: the library words those differently beside one another.
+    fields = ["1", "1", "1", "*", "*", "*"]
+    fields[place] = text
+    descriptor = ExpressionDescriptor(
+        " ".join(fields), locale_code="en_US", six_field_expression_has_seconds=True
+    )
+    return str(descriptor.get_description(kind)).removeprefix(", ")

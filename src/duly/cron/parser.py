@@ -1,0 +1,171 @@
+"""Reads a whole expression: its wrapping, its zone, and its fields in the order of its dialect."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from duly.cron import fields
+from duly.cron.days import Days
+from duly.cron.errors import CronError
+from duly.cron.fields import HOUR, MINUTE, MONTH, SECOND, WEEKDAY, WEEKDAY_FROM_ONE, Unit, read_values
+from duly.cron.pattern import Pattern
+from duly.cron.zones import Zone, agreed_zone, find_zone, is_zone
+
+MAX_LENGTH = 2000
+
+
+class Dialect(NamedTuple):
+    # For each accepted number of fields, what to put before and after them to make all seven.
+    padding: dict[int, tuple[list[str], list[str]]]
+    layout: str
+    weekday: Unit
+    both_day_fields: str  # When both are restricted: "either", "both" or "refused".
+
+
+DIALECTS = {
+    "standard": Dialect(
+        {5: (["0"], ["*"]), 6: ([], ["*"])},
+        "5 fields (minute, hour, day of month, month, day of week), or 6 with seconds first",
+        WEEKDAY,
+        "either",
+    ),
+    "quartz": Dialect(
+        {6: ([], ["*"]), 7: ([], [])},
+        "6 fields (second, minute, hour, day of month, month, day of week), or 7 with the year last",
+        WEEKDAY_FROM_ONE,
+        "both",
+    ),
+    "spring": Dialect(
+        {6: ([], ["*"])},
+        "6 fields (second, minute, hour, day of month, month, day of week)",
+        WEEKDAY,
+        "both",
+    ),
+    "aws": Dialect(
+        {6: (["0"], [])},
+        "6 fields (minute, hour, day of month, month, day of week, year)",
+        WEEKDAY_FROM_ONE,
+        "refused",
+    ),
+}
+
+_MACROS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019")
+
+
+def unwrap(text: str, dialect: str, zone: Zone | None) -> tuple[list[str], str, Zone | None]:
+    """Takes the quotes, zones and dialect prefix off `text`: gives its other words, dialect and zone."""
+    text = text.strip()
+    if text[:1] + text[-1:] in _QUOTES:
+        text = text[1:-1].strip()
+    if text.endswith(")") and (suffix := re.search(r"(?<=[\s)])\(([^()]*)\)$", text)):
+        text, zone = text[: suffix.start()], agreed_zone(find_zone(suffix[1]), zone)
+    words = text.split()
+    while words and words[0][0].isalpha():
+        if prefix := re.fullmatch(r"(?i)(?:CRON_)?TZ=(.*)", words[0]):
+            zone = agreed_zone(find_zone(prefix[1].strip("\"'")), zone)
+        elif words[0].endswith(":") and (named := words[0][:-1].lower()) in DIALECTS:
+            if dialect not in ("standard", named):
+                raise CronError(f"dialects `{named}` and `{dialect}` disagree; give only one")
+            dialect = named
+        else:
+            break
+        del words[0]
+    if len(words) > 1 and words[-1][0] not in "0123456789*?" and _ends_in_zone(words, DIALECTS[dialect]):
+        zone = agreed_zone(find_zone(words.pop()), zone)
+    if words and words[0][:5].lower() == "cron(" and words[-1].endswith(")"):
+        if dialect != "aws":
+            raise CronError('`cron(...)` is how AWS writes a schedule; name the dialect: "aws"')
+        words = " ".join(words)[5:-1].split()
+    return words, dialect, zone
+
+
+def _ends_in_zone(words: list[str], dialect: Dialect) -> bool:
+    """Whether the last word is meant as a zone, even a misspelt one, and not as a field."""
+    last = words[-1]
+    if last[:3].upper() in WEEKDAY.numbers:
+        return False
+    if last[0] in "+-":
+        return len(words) > min(dialect.padding) or words[0].startswith("@")
+    if re.match(r"[A-Za-z]{2,}/[A-Za-z]", last) or is_zone(last):
+        return True
+    return last[0].isalpha() and (len(words) > max(dialect.padding) or words[0].lower() in _MACROS)
+
+
+def read_pattern(words: list[str], dialect: str) -> Pattern:
+    padding = DIALECTS[dialect].padding.get(len(words))
+    if padding is None or words[0][0] == "@":
+        if len(words) == 1 and words[0].lower() in _MACROS:
+            return read_pattern(_MACROS[words[0].lower()].split(), "standard")
+        raise CronError(_why_not_fields(words, dialect))
+    second, minute, hour, day, month, weekday, year = padding[0] + words + padding[1]
+    try:
+        return Pattern(
+            read_values(second, SECOND),
+            read_values(minute, MINUTE),
+            read_values(hour, HOUR),
+            _read_days(day, month, weekday, year, dialect),
+        )
+    except CronError as error:
+        if dialect == "standard" and len(words) == 6 and re.match(r"\d{4}", weekday):
+            raise CronError(f'{error}; if the last field is a year, name the dialect: "aws"') from None
+        raise
+
+
+@lru_cache(maxsize=2048)
+def _read_days(day: str, month: str, weekday: str, year: str, dialect: str) -> Days:
+    rules = DIALECTS[dialect]
+    days = Days(
+        fields.read_month_days(day),
+        read_values(month, MONTH),
+        fields.read_week_days(weekday, rules.weekday),
+        fields.read_years(year),
+        either=rules.both_day_fields == "either" and day[0] not in "*?" and weekday[0] not in "*?",
+    )
+    if rules.both_day_fields == "refused" and day not in ("*", "?") and weekday not in ("*", "?"):
+        raise CronError(
+            f"the {dialect} dialect cannot restrict both day of month `{day}` and day of week `{weekday}`; "
+            "write `?` for one of them"
+        )
+    if not days.ever_match():
+        named = {"day of month": day, "month": month, "day of week": weekday, "year": year}
+        restricted = " and ".join(f"{name} `{text}`" for name, text in named.items() if text not in "*?")
+        raise CronError(
+            f"it can never match, as no date has {restricted}; to switch a schedule off, write `disabled`"
+        )
+    return days
+
+
+def _why_not_fields(words: list[str], dialect: str) -> str:
+    first = words[0].lower() if words else ""
+    if first in ("@every", "disabled"):
+        return f"`{first}` is not a cron expression; pass it to `Schedule`, which takes both"
+    if first == "@reboot":
+        return "`@reboot` has no fire times; give a task the `at_start` option"
+    if first in _MACROS:
+        return f"only a time zone may follow `{first}`"
+    if first.startswith("@"):
+        return f"unknown macro `{words[0]}`; use {', '.join(_MACROS)} or `@every 1h30m`"
+    if first.startswith("rate("):
+        return "write a rate as an interval, such as `@every 5m`"
+    reason = f"expected {DIALECTS[dialect].layout}, but found {len(words)}"
+    fitting = [f'"{name}"' for name, other in DIALECTS.items() if len(words) in other.padding]
+    return f"{reason}; for that many, name the dialect: {' or '.join(fitting)}" if fitting else reason
+
+
+def check_arguments(text: str, dialect: str) -> None:
+    """Refuses what is not worth reading."""
+    if not isinstance(text, str):
+        raise TypeError(f"a cron expression is text, such as '0 6 * * *', not {text!r}")
+    if len(text) > MAX_LENGTH:
+        raise CronError(f"invalid cron expression: {len(text):,} characters is over the limit of 2,000")
+    if dialect not in DIALECTS:
+        raise CronError(f"unknown dialect `{dialect}`; use one of {', '.join(DIALECTS)}")
