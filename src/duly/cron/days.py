@@ -1,21 +1,20 @@
 """Which dates an expression matches."""
 
-from bisect import bisect_left, bisect_right
-from datetime import MAXYEAR, MINYEAR, date
+from datetime import date
 from functools import cache
+from itertools import compress
 
-from duly.cron.fields import ALL_MONTH_DAYS, ALL_WEEK_DAYS, MonthDays, WeekDays
+from duly.cron.fields import ALL_MONTH_DAYS, ALL_WEEK_DAYS, ALL_YEARS, MonthDays, WeekDays
 from duly.cron.values import Values, from_mask, to_mask
 
 _SUNDAY, _SATURDAY = 0, 6
 _NO_DAYS = from_mask(0)
-_ALL_YEARS = range(MINYEAR, MAXYEAR + 1)
 
 
 @cache  # There are 14 kinds of year.
 def _month_shapes(first_weekday: int, length: int) -> tuple[int, ...]:
     shapes = [0]  # Months count from 1.
-    for days in (31, length - 337, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31):
+    for days in (31, length - 365 + 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31):
         shapes.append((days - 28) * 7 + first_weekday)
         first_weekday = (first_weekday + days) % 7
     return tuple(shapes)
@@ -32,14 +31,14 @@ _SHAPES = [
 class Days:
     """The day-of-month, month, day-of-week and year fields, taken together."""
 
-    __slots__ = ("_by_shape", "_year_set", "either", "key", "month_days", "months", "week_days", "years")
+    __slots__ = ("_by_shape", "either", "key", "month_days", "months", "week_days", "years")
 
     def __init__(
         self,
         month_days: MonthDays,
         months: Values,
         week_days: WeekDays,
-        years: tuple[int, ...] | None = None,
+        years: bytes = ALL_YEARS,
         *,
         either: bool = False,
     ) -> None:
@@ -48,12 +47,11 @@ class Days:
         self.month_days, self.months, self.week_days = month_days, months, week_days
         self.years, self.either = years, either
         self.key = (month_days, months.mask, week_days, years, either)
-        self._year_set = frozenset(years) if years else None
         self._by_shape: list[Values | None] = [None] * 28
 
     def in_month(self, year: int, month: int) -> Values:
         """The matching days of one month."""
-        if self.months.at_least[month] != month or (self._year_set and year not in self._year_set):
+        if self.months.at_least[month] != month or not self.years[year]:
             return _NO_DAYS
         shape = _SHAPES[year][month]
         return self._by_shape[shape] or self._learn(shape)
@@ -63,11 +61,9 @@ class Days:
         while True:
             month = self.months.at_least[month + 1] or 0
             if not month:
-                years = self.years or _ALL_YEARS
-                if year >= years[-1]:
+                year, month = self.years.find(1, year + 1), self.months.first
+                if year < 0:
                     return None
-                year = years[bisect_right(years, year)] if self.years else year + 1
-                month = self.months.first
             days = self.in_month(year, month)
             if days.mask:
                 return year, month, days
@@ -77,11 +73,9 @@ class Days:
         while True:
             month = self.months.below[month] or 0
             if not month:
-                years = self.years or _ALL_YEARS
-                if year <= years[0]:
+                year, month = self.years.rfind(1, 0, year), self.months.last
+                if year < 0:
                     return None
-                year = years[bisect_left(years, year) - 1] if self.years else year - 1
-                month = self.months.last
             days = self.in_month(year, month)
             if days.mask:
                 return year, month, days
@@ -101,8 +95,12 @@ class Days:
         return total + days.rank[end.day]
 
     def ever_match(self) -> bool:
-        years = self.years or range(2000, 2028)  # These hold every kind of year.
+        # Any 28 years within a century hold every kind of year.
+        years = range(2000, 2028) if self.years == ALL_YEARS else self.listed_years()
         return any(self.in_month(year, month).mask for year in years for month in self.months.members)
+
+    def listed_years(self) -> list[int]:
+        return list(compress(range(len(self.years)), self.years))
 
     def _learn(self, shape: int) -> Values:
         extra_days, first_weekday = divmod(shape, 7)

@@ -11,7 +11,7 @@ from itertools import groupby
 from cron_descriptor import DescriptionTypeEnum, ExpressionDescriptor  # type: ignore[import-untyped]
 
 from duly.cron.days import Days
-from duly.cron.fields import ALL_MONTH_DAYS, ALL_WEEK_DAYS, MonthDays, WeekDays
+from duly.cron.fields import ALL_MONTH_DAYS, ALL_WEEK_DAYS, ALL_YEARS, MonthDays, WeekDays
 from duly.cron.pattern import Pattern
 from duly.cron.values import from_mask
 from duly.cron.zones import UTC_ZONE, Zone
@@ -41,19 +41,21 @@ def _time_phrases(pattern: Pattern) -> list[str]:
     if len(seconds) * len(minutes) * len(hours) <= _MOST_TIMES_LISTED:
         clock = "{:02}:{:02}" if seconds == (0,) else "{:02}:{:02}:{:02}"
         return ["at " + listed([clock.format(h, m, s) for h in hours for m in minutes for s in seconds])]
-    phrases = []
-    if seconds != (0,):
-        phrases.append(_wording(_SECOND, _sixtieths(seconds)))
     if seconds == minutes == (0,):
         if step := _even_step(hours, 24):
             return ["every hour" if step == 1 else f"every {step} hours from 00:00"]
         return ["on the hour", listed([_on_the_hour(run) for run in _runs(hours)])]
-    if len(minutes) < 60:
-        phrases.append(_wording(_MINUTE, _sixtieths(minutes)))
-    elif not phrases:
-        phrases.append("every minute")
-    if len(hours) < 24:
-        phrases.append(listed([f"between {run[0]:02}:00 and {run[-1]:02}:59" for run in _runs(hours, 1)]))
+    phrases = [] if seconds == (0,) else [_sixtieths(_SECOND, seconds)]
+    if len(minutes) == 60:
+        phrases = phrases or ["every minute"]
+    elif len(seconds) == 1:
+        phrases.append(_sixtieths(_MINUTE, minutes))
+    else:
+        phrases.append(f"during {_counted('minute', minutes)} of the hour")
+    if hours[-1] - hours[0] >= len(hours):
+        phrases.append(f"during {_counted('hour', hours)} of the day")
+    elif len(hours) < 24:
+        phrases.append(f"between {hours[0]:02}:00 and {hours[-1]:02}:59")
     return phrases
 
 
@@ -73,8 +75,8 @@ def _date_phrases(days: Days) -> list[str]:
         # After an "or", a bare "in June" would seem to belong to the weekday alone.
         lead = "in both cases only in " if days.either else "only in "
         phrases.append(lead + _names(_MONTH, days.months.members))
-    if days.years:
-        phrases.append("in " + _years(days.years))
+    if days.years != ALL_YEARS:
+        phrases.append("in " + _years(days.listed_years()))
     return [phrase for phrase in phrases if phrase]
 
 
@@ -82,9 +84,10 @@ def _month_day_phrase(field: MonthDays) -> str:
     if field.plain == ALL_MONTH_DAYS.plain:
         return ""
     plain = from_mask(field.plain).members
-    phrases = [f"on day{'s' * (len(plain) > 1)} {_numbers(plain)} of the month"] if plain else []
+    phrases = [f"on {_counted('day', plain)} of the month"] if plain else []
     for offset in field.before_last:
-        phrases.append(_wording(_DAY, f"L-{offset}" if offset else "L"))
+        phrase = _wording(_DAY, f"L-{offset}" if offset else "L")
+        phrases.append(phrase.replace("1 days", "1 day") if offset == 1 else phrase)
     phrases += [_wording(_DAY, f"{day}W") for day in field.nearest_weekday]
     phrases += [_wording(_DAY, "LW")] * field.last_weekday
     return listed(phrases)
@@ -100,10 +103,10 @@ def _week_day_phrase(field: WeekDays) -> str:
     return listed(phrases)
 
 
-def _years(years: tuple[int, ...]) -> str:
+def _years(years: list[int]) -> str:
     step = years[1] - years[0] if len(years) > _MOST_TIMES_LISTED else 1
-    if step > 1 and years == tuple(range(years[0], years[-1] + 1, step)):
-        return f"one year in {step} from {years[0]} through {years[-1]}"
+    if step > 1 and years == list(range(years[0], years[-1] + 1, step)):
+        return f"years {step} apart from {years[0]} through {years[-1]}"
     return _numbers(years)
 
 
@@ -118,11 +121,16 @@ def _numbers(numbers: Sequence[int]) -> str:
     return listed([" through ".join(map(str, _ends(run))) for run in _runs(numbers)])
 
 
-def _sixtieths(numbers: Sequence[int]) -> str:
-    """Seconds or minutes as a field that has a step only if the step is even all the way round."""
+def _counted(noun: str, numbers: Sequence[int]) -> str:
+    return f"{noun}{'s' * (len(numbers) > 1)} {_numbers(numbers)}"
+
+
+def _sixtieths(field: tuple[int, DescriptionTypeEnum], numbers: Sequence[int]) -> str:
+    """Seconds or minutes, with "every" only for a step that is even all the way round."""
     if step := _even_step(numbers, 60):
-        return "*" if step == 1 else f"*/{step}"
-    return ",".join("-".join(map(str, _ends(run))) for run in _runs(numbers))
+        return _wording(field, "*" if step == 1 else f"*/{step}")
+    phrase = _wording(field, ",".join("-".join(map(str, _ends(run))) for run in _runs(numbers)))
+    return "at " + phrase.removeprefix("at ")
 
 
 def _even_step(numbers: Sequence[int], size: int) -> int | None:
@@ -130,12 +138,12 @@ def _even_step(numbers: Sequence[int], size: int) -> int | None:
     return step if step and size % step == 0 and list(numbers) == list(range(0, size, step)) else None
 
 
-def _runs(numbers: Sequence[int], shortest: int = 3) -> list[list[int]]:
-    """Groups consecutive numbers. A group under `shortest` reads better one number at a time."""
+def _runs(numbers: Sequence[int]) -> list[list[int]]:
+    """Groups consecutive numbers. A pair reads better as two numbers than as a range."""
     runs = []
     for _, pairs in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
         run = [number for _, number in pairs]
-        runs += [run] if len(run) >= shortest else [[number] for number in run]
+        runs += [run] if len(run) > 2 else [[number] for number in run]
     return runs
 
 

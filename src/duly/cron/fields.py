@@ -17,13 +17,16 @@ MONTH_NAMES = (
 
 
 class Unit:
-    """What one field counts: `size` values from `low`. Weekdays allow one more, as Sunday has two numbers."""
+    """What one field counts: `size` values from `low`. Weekdays allow one more, as Sunday has two numbers.
+
+    `every` is the unit's letter in an `@every` interval, if it has one.
+    """
 
     def __init__(self, name: str, low: int, high: int, names: tuple[str, ...] = (), every: str = "") -> None:
         self.name, self.low, self.high = name, low, high
         self.size = len(names) or high - low + 1
         self.every = every
-        self.hint = f"{low}-{high}" + (f" or {names[0][:3]}-{names[-1][:3]}".upper() if names else "")
+        self.hint = f"{low}-{high}" + (" or " + f"{names[0][:3]}-{names[-1][:3]}".upper() if names else "")
         self.numbers: Mapping[str, int] = {
             spelling.upper(): n for n, word in enumerate(names, low) for spelling in (word, word[:3])
         }
@@ -58,6 +61,7 @@ class WeekDays(NamedTuple):
 
 ALL_MONTH_DAYS = MonthDays(to_mask(range(1, 32)))
 ALL_WEEK_DAYS = WeekDays(to_mask(range(7)))
+ALL_YEARS = b"\0" + b"\1" * YEAR.high
 
 
 @lru_cache(maxsize=4096)
@@ -66,11 +70,13 @@ def read_values(text: str, unit: Unit) -> Values:
     return from_mask(to_mask(n for item in _items(text, unit) for n in _expand(item, unit)))
 
 
-def read_years(text: str) -> tuple[int, ...] | None:
-    """The years in order, or `None` for all of them."""
+@lru_cache(maxsize=64)
+def read_years(text: str) -> bytes:
+    """A byte for each year from 0 to 9999, which is 1 if the year matches."""
     if text == "*":
-        return None
-    return tuple(sorted(set().union(*(_expand(item, YEAR) for item in _items(text, YEAR)))))
+        return ALL_YEARS
+    years = {year for item in _items(text, YEAR) for year in _expand(item, YEAR)}
+    return bytes(year in years for year in range(YEAR.high + 1))
 
 
 @lru_cache(maxsize=1024)
@@ -124,11 +130,6 @@ def _items(text: str, unit: Unit) -> list[str]:
 
 def _expand(item: str, unit: Unit) -> list[int]:
     """The values of `*`, `n` or `a-b`, each with an optional `/step`."""
-    if re.match(r"[Hh]($|[/(])|\d*~\d*($|/)", item):
-        raise CronError(
-            f"{unit.name} `{item}` asks for a hashed or random value; "
-            "write a fixed one and spread the load with the `jitter` option"
-        )
     span, slash, step_text = item.partition("/")
     step = _step(step_text, item, unit) if slash else 1
     end_of_field = unit.low + unit.size - 1
@@ -163,9 +164,14 @@ def _step(text: str, item: str, unit: Unit) -> int:
 def _value(text: str, item: str, unit: Unit) -> int:
     if text.isdigit():
         return _number(text, unit.low, unit.high, unit.name)
-    if text.upper() not in unit.numbers:
-        raise CronError(f"{unit.name} `{item}` is not understood; values are {unit.hint}")
-    return unit.numbers[text.upper()]
+    if text.upper() in unit.numbers:
+        return unit.numbers[text.upper()]
+    if re.match(r"[Hh]($|[/(])|\d*~\d*($|/)", item):
+        raise CronError(
+            f"{unit.name} `{item}` asks for a hashed or random value; "
+            "write a fixed one and spread the load with the `jitter` option"
+        )
+    raise CronError(f"{unit.name} `{item}` is not understood; values are {unit.hint}")
 
 
 def _number(text: str, low: int, high: int, subject: str) -> int:

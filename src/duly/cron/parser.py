@@ -9,7 +9,7 @@ from duly.cron.days import Days
 from duly.cron.errors import CronError
 from duly.cron.fields import HOUR, MINUTE, MONTH, SECOND, WEEKDAY, WEEKDAY_FROM_ONE, Unit, read_values
 from duly.cron.pattern import Pattern
-from duly.cron.zones import Zone, agreed_zone, find_zone, is_zone
+from duly.cron.zones import Zone, agreed_zone, find_zone, is_zone, zone_remedy
 
 MAX_LENGTH = 2000
 
@@ -53,11 +53,12 @@ _MACROS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
     "@monthly": "0 0 1 * *",
-    "@weekly": "0 0 * * 0",
+    "@weekly": "0 0 * * SUN",
     "@daily": "0 0 * * *",
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
+_ZONE_SUFFIX = r"(?i)(?<!cron)(?<!rate)(?<!\bH)\(([^()]*)\)$"  # Those three have brackets of their own.
 _QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019")
 
 
@@ -66,7 +67,7 @@ def unwrap(text: str, dialect: str, zone: Zone | None) -> tuple[list[str], str, 
     text = text.strip()
     if text[:1] + text[-1:] in _QUOTES:
         text = text[1:-1].strip()
-    if text.endswith(")") and (suffix := re.search(r"(?<=[\s)])\(([^()]*)\)$", text)):
+    if text.endswith(")") and (suffix := re.search(_ZONE_SUFFIX, text)):
         text, zone = text[: suffix.start()], agreed_zone(find_zone(suffix[1]), zone)
     words = text.split()
     while words and words[0][0].isalpha():
@@ -100,13 +101,18 @@ def _ends_in_zone(words: list[str], dialect: Dialect) -> bool:
     return last[0].isalpha() and (len(words) > max(dialect.padding) or words[0].lower() in _MACROS)
 
 
-def read_pattern(words: list[str], dialect: str) -> Pattern:
+def all_fields(words: list[str], dialect: str) -> list[str]:
+    """The seven fields, from second to year, that a macro or a dialect's words stand for."""
+    if len(words) == 1 and words[0].lower() in _MACROS:
+        return ["0", *_MACROS[words[0].lower()].split(), "*"]
     padding = DIALECTS[dialect].padding.get(len(words))
     if padding is None or words[0][0] == "@":
-        if len(words) == 1 and words[0].lower() in _MACROS:
-            return read_pattern(_MACROS[words[0].lower()].split(), "standard")
         raise CronError(_why_not_fields(words, dialect))
-    second, minute, hour, day, month, weekday, year = padding[0] + words + padding[1]
+    return padding[0] + words + padding[1]
+
+
+def read_pattern(words: list[str], dialect: str) -> Pattern:
+    second, minute, hour, day, month, weekday, year = all_fields(words, dialect)
     try:
         return Pattern(
             read_values(second, SECOND),
@@ -115,9 +121,18 @@ def read_pattern(words: list[str], dialect: str) -> Pattern:
             _read_days(day, month, weekday, year, dialect),
         )
     except CronError as error:
-        if dialect == "standard" and len(words) == 6 and re.match(r"\d{4}", weekday):
-            raise CronError(f'{error}; if the last field is a year, name the dialect: "aws"') from None
-        raise
+        raise CronError(f"{error}{_about_sixth_word(words, dialect)}") from None
+
+
+def _about_sixth_word(words: list[str], dialect: str) -> str:
+    """A hint for when five good fields were followed by something that made them read as six."""
+    if dialect != "standard" or len(words) != 6:
+        return ""
+    if re.match(r"\d{4}", words[-1]):
+        return '; if the last field is a year, name the dialect: "aws"'
+    if re.fullmatch(r"[A-Za-z_]{3,}", words[-1]) and words[-1][:3].upper() not in WEEKDAY.numbers:
+        return f"; if `{words[-1]}` is a time zone, {zone_remedy(words[-1])}"
+    return ""
 
 
 @lru_cache(maxsize=2048)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import accumulate, compress
+from operator import itemgetter
 
 _LIMIT = 60
 
@@ -13,14 +15,15 @@ class Values:
 
     def __init__(self, mask: int) -> None:
         self.mask = mask
-        self.members = members = tuple(n for n in range(_LIMIT) if mask >> n & 1)
+        bits = [mask >> n & 1 for n in range(_LIMIT)]
+        self.members = members = tuple(compress(range(_LIMIT), bits))
         self.first = members[0] if members else 0
         self.last = members[-1] if members else 0
         # For each n: how many members are below it, the least that is not, and the greatest that is.
-        self.rank = tuple((mask & ((1 << n) - 1)).bit_count() for n in range(_LIMIT + 1))
-        padded = (*members, None)
-        self.at_least = tuple(padded[rank] for rank in self.rank)
-        self.below = tuple(padded[rank - 1] for rank in self.rank)
+        self.rank = tuple(accumulate(bits, initial=0))
+        by_rank = itemgetter(*self.rank)
+        self.at_least: tuple[int | None, ...] = by_rank((*members, None))
+        self.below: tuple[int | None, ...] = by_rank((None, *members))
 
 
 @lru_cache(maxsize=2048)

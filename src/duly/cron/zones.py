@@ -138,7 +138,7 @@ def _zone_spelt(text: str) -> Zone:
         return _fixed_zone(-offset if match[1] == "-" else offset)
     if name := _iana_name(text):
         return _iana_zone(name)
-    raise CronError(f"unknown time zone `{text[:100]}`; {_remedy(text[:100].lower())}")
+    raise CronError(f"unknown time zone `{text[:100]}`; {zone_remedy(text)}")
 
 
 @lru_cache(maxsize=256)
@@ -175,10 +175,10 @@ def _installed_names() -> dict[str, str]:
     return {name.lower(): name for name in available_timezones() - {"localtime"}}
 
 
-def _remedy(unknown: str) -> str:
+def zone_remedy(text: str) -> str:
     from difflib import get_close_matches
 
-    names = _installed_names()
+    unknown, names = text[:100].lower(), _installed_names()
     by_city = {key.rpartition("/")[2]: names[key] for key in sorted(names, key=len, reverse=True)}
     # An abbreviation such as `PST` resembles others, like `EST`, that are hours away from it.
     if len(unknown) > 4 or unknown in by_city:
