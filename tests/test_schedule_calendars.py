@@ -1,0 +1,122 @@
+"""Ticks on closed days."""
+
+from datetime import UTC, date, datetime, timedelta
+from itertools import islice
+from random import Random
+
+import holidays
+import pytest
+
+from duly import CronError, Schedule
+from tests.cron.reference import DAY, Reference, dates, instants, mover, seconds
+from tests.cron.samples import CHANGES, assert_agrees, expression
+
+POLICIES = ["skip", "next", "previous"]
+NOW = datetime(2027, 1, 1, tzinfo=UTC)
+
+
+def utc(*parts):
+    return datetime(*parts, tzinfo=UTC)
+
+
+def weekdays(day):
+    return day.weekday() < 5
+
+
+def closed_at_random(rng, first, last):
+    closed = {day for day in dates(first, last) if rng.random() < 0.5}
+    return lambda day: day not in closed
+
+
+@pytest.mark.parametrize("if_closed", POLICIES)
+def test_expressions_against_the_reference(if_closed):
+    rng = Random(if_closed)
+    for tz, change in CHANGES * 5:
+        text = expression(rng, every_day=0.3)
+        reference = Reference(text, tz)
+        first, last = change.date() - 12 * DAY, change.date() + 12 * DAY
+        if len(reference.times) > 60 or not any(map(reference.has_date, dates(first, last))):
+            continue
+        open_on = closed_at_random(rng, first, last)
+        fires = reference.fires(first, last, mover(open_on, if_closed))
+        assert_agrees(
+            rng, Schedule(text, tz=tz, open_on=open_on, if_closed=if_closed), fires, change, 6 * DAY
+        )
+
+
+@pytest.mark.parametrize("if_closed", POLICIES)
+def test_intervals_against_the_reference(if_closed):
+    rng = Random(if_closed)
+    for tz, change in CHANGES * 2:
+        period = rng.choice([1800, 3000, 3600, 7 * 3600, 86400, 100_003])
+        open_on = closed_at_random(rng, change.date() - 5 * DAY, change.date() + 5 * DAY)
+        move, fires = mover(open_on, if_closed), set()
+        for n in range(seconds(change - 8 * DAY) // period, seconds(change + 8 * DAY) // period + 1):
+            local = datetime.fromtimestamp(n * period, tz)
+            if open_on(local.date()):
+                fires.add(n * period)
+            elif day := move(local.date()):
+                fires.update(instants(datetime.combine(day, local.time()), tz))
+        schedule = Schedule(timedelta(seconds=period), tz=tz, open_on=open_on, if_closed=if_closed)
+        assert_agrees(rng, schedule, sorted(fires), change, 3 * DAY)
+
+
+@pytest.mark.parametrize(
+    ("if_closed", "expected"),
+    [("skip", utc(2028, 1, 25, 9)), ("next", utc(2027, 12, 29, 9)), ("previous", utc(2027, 12, 24, 9))],
+)
+def test_christmas_in_england(if_closed, expected):
+    open_on = holidays.UK(subdiv="ENG").is_working_day
+    schedule = Schedule("0 9 25 * *", tz="Europe/London", open_on=open_on, if_closed=if_closed)
+    assert schedule.next_after(utc(2027, 12, 1)) == expected
+
+
+def test_a_tick_moved_off_a_day_with_a_gap_keeps_its_own_wall_time():
+    schedule = Schedule("30 2 28 3 *", tz="Europe/Paris", open_on=weekdays, if_closed="next")
+    assert schedule.next_after(NOW) == utc(2027, 3, 29, 0, 30)
+
+
+@pytest.mark.parametrize("if_closed", POLICIES)
+@pytest.mark.parametrize("spec", ["* * * * * *", "0 0 29 2 *", "@every 1s"])
+def test_a_calendar_that_never_opens_is_an_error(spec, if_closed):
+    schedule = Schedule(spec, open_on=lambda day: False, if_closed=if_closed)
+    for look_up in (schedule.next_after, schedule.prev_before):
+        with pytest.raises(CronError, match="never opens"):
+            look_up(NOW)
+
+
+def test_so_is_one_that_is_closed_on_every_tick():
+    with pytest.raises(CronError, match="never opens"):
+        Schedule("0 0 * * SUN", open_on=weekdays).next_after(NOW)
+
+
+@pytest.mark.parametrize("spec", ["@daily", "@every 1d"])
+def test_a_calendar_may_begin_and_end(spec):
+    schedule = Schedule(spec, open_on={date(2027, 2, 1), date(2027, 3, 1)}.__contains__)
+    assert list(schedule.upcoming(NOW)) == [utc(2027, 2, 1), utc(2027, 3, 1)]
+    assert schedule.prev_before(NOW) is None
+
+
+def test_a_change_to_the_calendar_is_seen():
+    closed = set()
+    schedule = Schedule("@daily", open_on=lambda day: day not in closed)
+    assert schedule.next_after(NOW) == utc(2027, 1, 2)
+    closed.add(date(2027, 1, 2))
+    assert schedule.next_after(NOW) == utc(2027, 1, 3)
+
+
+@pytest.mark.parametrize("spec", ["* * * * * *", "@every 1s"])
+def test_count_does_not_visit_each_tick(spec):
+    schedule = Schedule(spec, open_on=weekdays, if_closed="next")
+    assert schedule.count(utc(2027, 1, 3), utc(2028, 1, 2)) == 52 * 5 * 86400
+
+
+@pytest.mark.parametrize("if_closed", POLICIES)
+@pytest.mark.parametrize("spec", ["0 12 * * *", "@every 1d"])
+def test_the_ends_of_time(spec, if_closed):
+    schedule = Schedule(spec, tz="Asia/Tokyo", open_on=weekdays, if_closed=if_closed)
+    start, end = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+    early, late = list(schedule.preceding(utc(1, 1, 20, 5))), list(schedule.upcoming(utc(9999, 12, 10)))
+    assert list(islice(schedule.upcoming(start), 5)) == early[::-1][:5]
+    assert schedule.count(utc(9999, 12, 10), end) == len(late) > 5
+    assert schedule.count(start, utc(1, 1, 20, 5)) == len(early) > 5
