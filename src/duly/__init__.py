@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from duly.app import App, run_scheduled_loop
     from duly.errors import ConfigError, DatabaseError, LeaseLost, NotFound
     from duly.job import Job
-    from duly.policy import Retry
+    from duly.options import Retry
     from duly.records import Run
     from duly.runtime.tick import Tick
     from duly.schedule import Schedule
@@ -39,7 +39,7 @@ _HOMES = {
     "Job": "duly.job",
     "LeaseLost": "duly.errors",
     "NotFound": "duly.errors",
-    "Retry": "duly.policy",
+    "Retry": "duly.options",
     "Run": "duly.records",
     "Schedule": "duly.schedule",
     "Tick": "duly.runtime.tick",

@@ -1,0 +1,31 @@
+"""The exceptions that duly raises, apart from `CronError`."""
+
+from collections.abc import Iterable
+
+
+class ConfigError(ValueError):
+    """An option, argument or request that cannot be honoured. Nothing was changed."""
+
+
+class NotFound(LookupError):
+    """No task, job, schedule or run goes by that name or id."""
+
+
+class DatabaseError(RuntimeError):
+    """The database cannot be used."""
+
+
+class DatabaseUnavailable(DatabaseError):
+    """The database is down, locked or full, so trying again later may work."""
+
+
+class LeaseLost(RuntimeError):
+    """The run has moved on (taken over or cancelled), so this attempt must roll back."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A suffix for an error message that names the nearest known word, if one is near."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word, list(known), n=1)
+    return f"; did you mean `{nearest[0]}`?" if nearest else ""

@@ -1,0 +1,112 @@
+"""The one door through which time comes in, and the timer that waits on it."""
+
+import asyncio
+import heapq
+import logging
+import time
+from collections.abc import Callable, Sized
+from itertools import count
+from threading import Event, Thread
+
+log = logging.getLogger("duly")
+
+SKEW = 1.0
+
+
+class Clock:
+    """The machine's clocks. `duly.runtime.virtual` has the other kind."""
+
+    virtual = False
+    # asyncio's own timers ignore steps of the wall clock and stand still in a suspend, so naps are short.
+    longest_nap = 0.5
+
+    def now(self) -> float:
+        return time.time()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def on_step(self, callback: Callable[[], None]) -> None:
+        """Register a bound method for notice of steps, from a clock that knows of them."""
+
+    def watch(self, attempts: Sized) -> None:
+        """Show a clock that waits for handlers the collection of those under way."""
+
+    def repeat(self, action: Callable[[], float | None], delay: float) -> Callable[[], None]:
+        """Call `action` off the event loop after `delay`, and again after each delay that it returns.
+
+        Gives a function that brings the next call forward to now.
+        """
+        hurry = Event()
+
+        def run(wait: float | None) -> None:
+            while wait is not None:
+                hurry.wait(wait)
+                hurry.clear()
+                wait = action()
+
+        Thread(target=run, args=(delay,), name="duly-lease", daemon=True).start()
+        return hurry.set
+
+
+class Timer:
+    """Calls back at wall-clock times, never early, from a single timer of the event loop."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._loop = asyncio.get_running_loop()
+        self._heap: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = count()
+        self._closed = False
+        self._handle: asyncio.TimerHandle | None = None
+        self._last_read = clock.now()
+        self.last_wake = clock.monotonic()
+        self.went_back: Callable[[], None] = lambda: None
+        clock.on_step(self._arm)
+        self._arm()
+
+    def at(self, when: float, callback: Callable[[], None]) -> None:
+        heapq.heappush(self._heap, (when, next(self._order), callback))
+        if self._heap[0][2] is callback and self._handle is not None:
+            self._arm()
+
+    def close(self) -> None:
+        self._closed = True
+        self._heap.clear()
+        if self._handle is not None:
+            self._handle.cancel()
+            self._handle = None
+
+    def _arm(self) -> None:
+        if self._closed:
+            return
+        if self._handle is not None:
+            self._handle.cancel()
+        nap = self._clock.longest_nap
+        if self._heap:
+            nap = min(nap, max(self._heap[0][0] - self._clock.now(), 0.0))
+        self._handle = self._loop.call_later(nap and max(nap, 2e-6), self._wake)
+
+    def _wake(self) -> None:
+        self._handle = None
+        now, heap = self._clock.now(), self._heap
+        self.last_wake = self._clock.monotonic()
+        try:
+            if now < self._last_read - SKEW:
+                log.warning("the clock went back by %.0f s; no tick will be repeated", self._last_read - now)
+                self.went_back()
+            self._last_read = now
+            while heap and heap[0][0] <= now:
+                heapq.heappop(heap)[2]()
+        finally:
+            self._arm()
+
+
+def warn_if_late(name: str, due: float, now: float) -> None:
+    if now - due > SKEW:
+        log.warning(
+            "time skew detected: %s woke %.1f s late (a suspend, a clock step or a blocked event loop)",
+            name,
+            now - due,
+            extra={"job": name},
+        )

@@ -1,0 +1,116 @@
+"""A clock that jumps to the next timer instead of waiting for it, with the event loop that goes with it."""
+
+import asyncio
+import selectors
+from collections.abc import Callable, Sized
+from weakref import WeakMethod, ref
+
+from duly.runtime.clock import Clock
+from duly.runtime.threads import DaemonExecutor, Threads
+
+# How long a handler's sockets and pipes must be silent before time may jump past it.
+_QUIET_SECONDS = 0.5
+
+
+class _Selector(selectors.DefaultSelector):
+    def __init__(self, clock: "VirtualClock") -> None:
+        super().__init__()
+        self._clock = clock
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        clock = self._clock
+        if timeout == 0:
+            return super().select(0)
+        if any(pool.unfinished for pool in clock.loop.pools):
+            wait = max(timeout, _QUIET_SECONDS) if timeout and clock.handlers_running() else None
+        elif len(self.get_map()) > 1 and clock.handlers_running():
+            wait = _QUIET_SECONDS
+        else:
+            wait = None if timeout is None else 0
+        events = super().select(wait)
+        if not events:
+            clock.move_on(timeout or 0)
+        return events
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    def __init__(self, clock: "VirtualClock") -> None:
+        self.virtual_clock = clock
+        self.pools: list[Threads] = []
+        super().__init__(_Selector(clock))
+        self._clock_resolution = 1e-6
+        self.set_default_executor(DaemonExecutor(self))
+
+    def time(self) -> float:
+        return self.virtual_clock.monotonic()
+
+
+class VirtualClock(Clock):
+    """Time stands still while threads, processes and sockets do real work, and `asyncio.sleep` is instant.
+
+    Real work that takes longer than the wait for the next timer lets that timer fire, so timeouts work.
+    """
+
+    virtual = True
+    longest_nap = 86400.0 * 365
+
+    def __init__(self, start: float) -> None:
+        self.elapsed = 0  # Microseconds, so that sums are exact.
+        self._origin = round(start * 1e6)
+        self._timers: list[WeakMethod[Callable[[], None]]] = []
+        self._attempts: list[ref[Sized]] = []
+        self._stop_at: tuple[int, asyncio.Future[None]] | None = None
+        self.loop = _Loop(self)
+        self._threads = Threads(self.loop)
+
+    def now(self) -> float:
+        return (self._origin + self.elapsed) / 1e6
+
+    def monotonic(self) -> float:
+        return self.elapsed / 1e6
+
+    def on_step(self, callback: Callable[[], None]) -> None:
+        self._timers = [*(timer for timer in self._timers if timer()), WeakMethod(callback)]
+
+    def watch(self, attempts: Sized) -> None:
+        self._attempts = [*(kept for kept in self._attempts if kept() is not None), ref(attempts)]
+
+    def handlers_running(self) -> bool:
+        return any(attempts() for attempts in self._attempts)
+
+    def settle(self, seconds: float) -> asyncio.Future[None]:
+        """Done once that much time has passed, and everything due by then has had its turn."""
+        self._stop_at = self.elapsed + round(seconds * 1e6), self.loop.create_future()
+        self.loop.call_later(seconds + 1e-5, int)  # Caps the wait for real work.
+        return self._stop_at[1]
+
+    def move_on(self, seconds: float) -> None:
+        """Nothing can happen before the next timer, which is that far off."""
+        self.elapsed += round(seconds * 1e6)
+        if self._stop_at and self.elapsed > self._stop_at[0]:
+            (self.elapsed, future), self._stop_at = self._stop_at, None
+            future.set_result(None)
+
+    def step(self, seconds: float) -> None:
+        """Move the wall clock alone, as a suspend or a correction does."""
+        self._origin += round(seconds * 1e6)
+        for timer in self._timers:
+            if rearm := timer():
+                rearm()
+
+    def repeat(self, action: Callable[[], float | None], delay: float) -> Callable[[], None]:
+        hurry = asyncio.Event()
+
+        async def run(wait: float | None) -> None:
+            while wait is not None:
+                alarm = self.loop.call_later(wait, hurry.set)
+                await hurry.wait()
+                alarm.cancel()
+                hurry.clear()
+                wait = await self._threads.run(action)
+
+        task = self.loop.create_task(run(delay))
+        return lambda: None if task.done() else hurry.set()
+
+    def close(self) -> None:
+        self._threads.close()

@@ -1,0 +1,125 @@
+"""What the transitions need of a database: transactions, and SQL with a few portable macros.
+
+Parameters are `:name`. `{macro}` is looked up in the dialect's table, and `{rows: a int, b text}` is a
+table with those columns, read from the JSON array of arrays in `:rows`; a short array ends in NULLs.
+"""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import islice
+from threading import Event
+from typing import Any, ClassVar, Literal, TypeVar
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+# "single": each statement is complete in itself, so a database may commit it without BEGIN.
+Mode = Literal["write", "read", "single"]
+Execute = Callable[[str, dict[str, Any]], list[Row]]
+
+to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+
+
+def batches(items: Iterable[T], size: int = 2000) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+class Tx:
+    """An open transaction, for one app."""
+
+    __slots__ = ("_execute", "_fixed", "_now", "database")
+
+    def __init__(self, database: "Database", execute: Execute, now: float | None = None) -> None:
+        self.database = database
+        self._execute = execute
+        virtual = database.clock and database.clock()
+        self._now = now if virtual is None else virtual
+        self._fixed = {"app": database.app, "virtual_now": virtual}
+
+    def __call__(self, sql: str, **parameters: Any) -> list[Row]:
+        """Run a statement. `:app` is always bound."""
+        return self._execute(_translate(type(self.database), sql), parameters | self._fixed)
+
+    def bulk(self, sql: str, rows: Iterable[object], **parameters: Any) -> list[Row]:
+        """Run a statement over `rows`, which it reads as `{rows: ...}` or `{ids}`."""
+        return [row for batch in batches(rows) for row in self(sql, rows=to_json(batch), **parameters)]
+
+    @property
+    def now(self) -> float:
+        """The database's clock, read once."""
+        if self._now is None:
+            self._now = self("SELECT {now}")[0][0]
+        return self._now
+
+    def announce(self) -> None:
+        """On commit, tell the app's processes that there may be something to do."""
+        if self.database.macros["announce"] != "NULL":
+            self("SELECT {announce}")
+
+    def take_lock(self, name: str) -> None:
+        """Wait for other transactions that took the same lock."""
+        if not self.database.one_writer:
+            self("SELECT {take_lock}", name=name)
+
+
+class Database(ABC):
+    macros: ClassVar[Mapping[str, str]]
+    one_writer: ClassVar[bool]
+
+    def __init__(self, url: str, app: str, lease: float, clock: Callable[[], float] | None) -> None:
+        self.url = url
+        self.app = app
+        self.lease = lease
+        self.clock = clock
+
+    @staticmethod
+    @abstractmethod
+    def spell(sql: str) -> str:
+        """The statement with the driver's own placeholders."""
+
+    @staticmethod
+    @abstractmethod
+    def table_from_json(columns: list[tuple[str, str]]) -> str: ...
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """Where it is, with no password."""
+
+    @abstractmethod
+    def transact(self, work: Callable[[Tx], T], mode: Mode = "write", timeout: float = 30) -> T:
+        """Run `work` in a transaction on a migrated database; again, if it merely lost a race."""
+
+    @abstractmethod
+    def join(self, connection: object, work: Callable[[Tx], T], mode: Mode = "write") -> T:
+        """Run `work` inside the transaction of the caller's own connection."""
+
+    def for_worker(self) -> "Database":
+        """A handle that the program's own calls cannot leave without a connection."""
+        return self
+
+    @abstractmethod
+    def exists(self) -> bool:
+        """Whether duly's tables are there. Creates nothing."""
+
+    @abstractmethod
+    def watch(self, changed: Callable[[], None], stop: Event) -> None:
+        """Until `stop`, call `changed` within a second of another process's announcement."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close idle connections. The next use opens new ones."""
+
+
+@lru_cache(maxsize=512)
+def _translate(dialect: type[Database], sql: str) -> str:
+    def expand(match: re.Match[str]) -> str:
+        if match[2] is None:
+            return dialect.macros[match[1]]
+        pairs = [column.split() for column in match[2].split(",")]
+        return dialect.table_from_json([(name, kind) for name, kind in pairs])
+
+    return dialect.spell(re.sub(r"\{(\w+)(?::([^}]+))?\}", expand, sql))

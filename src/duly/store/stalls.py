@@ -1,0 +1,74 @@
+"""Finding what is stuck, and saying why."""
+
+import json
+from collections import defaultdict
+
+from duly.policy import instant
+from duly.store.claims import LANES
+from duly.store.database import Tx
+from duly.store.runs import Jobs
+
+# A cursor may be ahead by this much without anyone needing to know: small steps of the clock are routine.
+AHEAD = 5
+UNDECLARED = "no live process declares it; start one, or `forget` the job if it has left the code"
+HELD = "its next tick is held by an earlier run that has not finished"
+DROPPING = "its ticks are being dropped, because an earlier run has not finished"
+
+
+def in_the_future(cursor: float) -> str:
+    return (
+        f"its cursor is in the future ({instant(cursor):%Y-%m-%d %H:%M:%S} UTC), because the database's "
+        "clock went back; it waits until then, unless you resume it with reset"
+    )
+
+
+def stalled_jobs(tx: Tx, jobs: Jobs) -> dict[str, str]:
+    """The jobs that nobody declares, or whose runs are in a queue that nobody serves, with the reason."""
+    servers: defaultdict[str, list[list[str] | None]] = defaultdict(list)
+    for job, concurrency, queues in tx(
+        """SELECT d.job, p.concurrency, p.queues FROM duly_processes p JOIN duly_declared d ON d.process = p.id
+           WHERE p.app = :app AND p.expires > :now""",
+        now=tx.now,
+    ):
+        servers[job].append((queues and json.loads(queues)) if concurrency else [])
+    wanted: list[tuple[str, str | None]] = [
+        (name, jobs[name].options.queue if name in jobs else None)
+        for (name,) in tx("SELECT name FROM duly_schedules WHERE app = :app AND stored = 0 AND paused = 0")
+    ]
+    for (lane,) in tx(f"{LANES} SELECT lane FROM lanes WHERE lane IS NOT NULL"):
+        # What nobody takes ends up at the head of its lane.
+        heads = tx(
+            """SELECT DISTINCT job FROM (SELECT job FROM duly_runs WHERE app = :app AND state = 'queued'
+               AND lane = :lane ORDER BY priority DESC, due LIMIT 1000) heads""",
+            lane=lane,
+        )
+        wanted += [(job, lane.partition("/")[0]) for (job,) in heads]
+    stalled = {}
+    for job, queue in wanted:
+        if job not in servers:
+            stalled[job] = UNDECLARED
+        elif queue and not any(queues is None or queue in queues for queues in servers[job]):
+            stalled[job] = f"no live process that declares it serves its queue, `{queue}`"
+    return stalled
+
+
+def future_cursors(tx: Tx) -> dict[str, str]:
+    """By job. This reads every schedule, so it is for start-up and after the clock has gone back."""
+    rows = tx(
+        """SELECT job, MAX(cursor_at) FROM duly_schedules
+           WHERE app = :app AND cursor_at > :limit AND cursor_at < 1e11 AND removed = 0 GROUP BY job""",
+        limit=tx.now + AHEAD,
+    )
+    return {job: in_the_future(cursor) for job, cursor in rows}
+
+
+def stuck_counts(tx: Tx) -> dict[str, int]:
+    """By job, how many schedules are held by a run or broken."""
+    return dict(
+        tx(
+            """SELECT job, COUNT(*) FROM duly_schedules
+               WHERE app = :app AND (waiting = 1 OR removed = 1 OR broken IS NOT NULL) AND removed = 0
+               AND paused = 0 AND (broken IS NOT NULL OR (busy > 0 AND wake IS NULL AND spec NOT IN ('', 'disabled')))
+               GROUP BY job"""
+        )
+    )
