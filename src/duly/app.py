@@ -128,7 +128,7 @@ class App(Operations):
         self, schedule: Spec | None = None, **options: Unpack[JobOptions]
     ) -> Callable[[Callable[P, R]], Job[P, R]]: ...
     def job(self, schedule: Any = None, **options: Any) -> Any:
-        """Declare a job: each tick, and each `enqueue`, runs once across all processes, stored and retried."""
+        """Declare a job: each tick or `enqueue` runs once across all processes, stored and retried."""
         if callable(schedule):
             return self.job(**options)(schedule)
         timing = None if schedule is None else _schedule(schedule)
@@ -181,7 +181,7 @@ class App(Operations):
 
     @staticmethod
     def standalone(database: str | None = None) -> AbstractContextManager[None]:
-        """Inside this, duly is the program: `database` overrides any other, and `duly.db` is the last resort."""
+        """Inside this, duly is the program: `database` overrides any other, and `duly.db` is the default."""
         return client.standalone(database)
 
     @contextmanager
@@ -212,7 +212,8 @@ class App(Operations):
         try:
             if self._blueprint.jobs and not self.database_is_named:
                 log.warning(
-                    "no database is named, so jobs are kept in %s, which covers one machine; for several, set %s",
+                    "no database is named, so jobs are kept in %s, which covers one machine; "
+                    "for several, set %s",
                     self.database_label,
                     client.VARIABLE,
                 )

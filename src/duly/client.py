@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from threading import Lock
 from typing import Any, TypeVar
@@ -37,8 +37,8 @@ _standalone: _Standalone | None = None
 def standalone(database: str | None) -> Iterator[None]:
     global _standalone
     outer = _standalone
-    named = (outer and outer.named) if database is None else normalise(database, "--database")
-    _standalone = _Standalone(named, outer.fallback if outer else normalise(DEFAULT, "the default"))
+    setting = outer or _Standalone(None, normalise(DEFAULT, "the default"))
+    _standalone = setting if database is None else replace(setting, named=normalise(database, "--database"))
     try:
         yield
     finally:

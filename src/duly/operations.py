@@ -52,17 +52,16 @@ class Operations:
             name=handler.name,
             job=handler.name,
             kind=handler.kind,
-            schedule=schedule and str(schedule),
-            timezone=schedule and str(schedule.tz),
+            schedule=str(schedule) if schedule else None,
+            timezone=str(schedule.tz) if schedule else None,
             calendar=bool(schedule and schedule.open_on),
             description=handler.description,
             kwargs=handler.kwargs if handler.kind == "job" else {},
         )
         try:
             if task and self._scheduler:
-                info = replace(
-                    info, paused=task.paused, recent=task.recent(), last_run=task.last and task.last.record()
-                )
+                last = task.last.record() if task.last else None
+                info = replace(info, paused=task.paused, recent=task.recent(), last_run=last)
                 info = replace(info, blocked=self._scheduler.runner.blocked(task))
             if schedule and not info.paused:
                 start = max(self.now(), instant(task.cursor)) if task else self.now()
@@ -112,8 +111,9 @@ class Operations:
         # Only stored schedules can be too many to look at each.
         found = [] if kind in ("task", "job") else self._page(replace(page, kind="stored"))
         everything = replace(page, order="name", limit=LARGEST_ID, upcoming=max(upcoming, 1))
-        for declared in {"task", "job"} & {kind or "task", kind or "job"}:
-            found += self._page(replace(everything, kind="task" if declared == "task" else "job"))
+        for declared in ("task", "job"):
+            if kind in (None, declared):
+                found += self._page(replace(everything, kind=declared))
         found = [info for info in found if info.blocked or not blocked]
         if order == "name":
             return sorted(found, key=lambda info: info.name)[:limit]
@@ -123,7 +123,7 @@ class Operations:
 
     def _page(self, page: Page) -> list[ScheduleInfo]:
         tasks, jobs = self._blueprint.tasks, self._blueprint.jobs
-        rows = (
+        rows: list[ScheduleInfo] = (
             []
             if page.kind == "task"
             else self._read(partial(listing.schedules, jobs=dict(jobs), page=page), [])
@@ -132,7 +132,9 @@ class Operations:
         for info in rows:
             handler = jobs.get(info.job)
             kwargs = {**(handler.kwargs if handler else {}), **info.kwargs}
-            found[info.name] = replace(info, description=handler and handler.description, kwargs=kwargs)
+            found[info.name] = replace(
+                info, description=handler.description if handler else None, kwargs=kwargs
+            )
         names: Iterable[str] = [
             *(tasks if page.kind in (None, "task") else ()),
             *(jobs if page.kind in (None, "job") else ()),
@@ -201,7 +203,7 @@ class Operations:
         return self._read(partial(listing.stats, jobs=jobs), [JobStats(name) for name in sorted(jobs)])
 
     def health(self) -> Health:
-        """Whether the scheduler here is stalled or cut off or, if none runs here, whether the database answers."""
+        """Whether the scheduler is stalled or cut off or, if none runs here, whether the database is up."""
         if self._scheduler:
             return Health(True, tuple(self._scheduler.problems()))
         try:

@@ -112,7 +112,7 @@ class Child:
             request.write_bytes(b"".join(map(pickle.dumps, parts)))
             start = "import pickle, sys; f = open(sys.argv[1], 'rb'); sys.path[:] = pickle.load(f); "
             start += "from duly.runtime.child import serve; serve(f, sys.argv[2])"
-            command = [sys.executable, "-P", "-c", start, request, reply]
+            command = [sys.executable, "-P", "-c", start, str(request), str(reply)]
             with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as self._process:
                 if self._unwanted:
                     self.kill()

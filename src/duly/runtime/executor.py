@@ -77,7 +77,8 @@ class Work(ABC):
             line = str(error)
         else:
             line = "".join(traceback.format_exception_only(type(error), error)).strip()
-        return _tidy(line, 1000), error and _tidy("".join(traceback.format_exception(error)), TRACEBACK_KEPT)
+        details = "" if error is None else "".join(traceback.format_exception(error))
+        return _tidy(line, 1000), _tidy(details, TRACEBACK_KEPT) or None
 
 
 def _tidy(text: str, limit: int) -> str:

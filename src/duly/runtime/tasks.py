@@ -94,9 +94,8 @@ class TaskRun(Work):
 
     def attempt(self, error: str | None = None, traceback: str | None = None) -> Attempt:
         began, ended = instant(self.started or 0), instant(self.ended or 0)
-        return Attempt(
-            len(self.log) + 1, began, ended, None, error, traceback, self.tick and self.tick._output
-        )
+        output = self.tick._output if self.tick else None
+        return Attempt(len(self.log) + 1, began, ended, None, error, traceback, output)
 
     def record(self) -> Run:
         name, at = self.handler.name, instant(self.period.at)
@@ -200,7 +199,7 @@ class TaskRunner:
             self._loop.call_soon(self._wake_some, due, tasks, first + BURST, plans if now - due < 0.5 else {})
 
     def _look(self, task: Task, now: float, plans: dict[tuple[object, ...], Plan]) -> None:
-        """Start what is due, and sleep until the next tick. Tasks that are alike share an entry in `plans`."""
+        """Start what is due, and sleep until the next tick. Tasks that are alike share one of `plans`."""
         handler = task.handler
         schedule, options, busy = handler.schedule, handler.options, task.unfinished > 0
         if schedule is None or task.paused or self._executor.closed:

@@ -250,18 +250,18 @@ class Worker:
         self._look.set()
 
     async def _prune(self) -> None:
-        arguments = {"process": self._member.id}
+        process = self._member.id
         while True:
             await asyncio.sleep(min(self._keep, self._database.lease, 60.0) or 1.0)
             with suppress(DatabaseError):  # The lease reports outages.
                 after: int | None = 0
                 while after is not None:
                     began = self._clock.monotonic()
-                    page = partial(prune_runs, keep=self._keep, after=after, **arguments)
+                    page = partial(prune_runs, keep=self._keep, after=after, process=process)
                     after = await self._threads.run(partial(self._database.transact, page))
                     await asyncio.sleep(self._clock.monotonic() - began)  # Half the time is for real work.
                 await self._threads.run(
-                    partial(self._database.transact, partial(prune_schedules, **arguments))
+                    partial(self._database.transact, partial(prune_schedules, process=process))
                 )
                 await asyncio.sleep(self._keep / 24)
 

@@ -75,9 +75,10 @@ def _claim_statement(lanes: int) -> str:
     return f"""
         UPDATE duly_runs SET state = 'running', process = :process, token = :token, attempt = attempt + 1,
                              started = :now
-        WHERE id {{in}} ({{array}}(SELECT id FROM ({heads}) heads ORDER BY priority DESC, due, id LIMIT :free))
+        WHERE id {{in}} ({{array}}(
+            SELECT id FROM ({heads}) heads ORDER BY priority DESC, due, id LIMIT :free))
         RETURNING {RUN_COLUMNS},
-                  CASE WHEN name <> job THEN (SELECT spec FROM duly_schedules s WHERE s.id = schedule_id) END"""
+            CASE WHEN name <> job THEN (SELECT spec FROM duly_schedules s WHERE s.id = schedule_id) END"""
 
 
 def claim(

@@ -18,26 +18,27 @@ def runs_by_id(tx: Tx, ids: list[int]) -> dict[int, Run]:
     return {run.id: run for run in (to_run(RunRow(*row)) for row in rows)}
 
 
-def _newest(stored_state: str | None, name: str | None) -> str:
+def _newest(stored_state: str, name: str | None) -> str:
     """A filter and order that lead to the smallest index. `|| ''` keeps a column from choosing one."""
     in_state = f"state || '' = '{stored_state}'" if stored_state else "true"
     if name and "/" in name:
         schedule = "(SELECT id FROM duly_schedules WHERE app = :app AND name = :name)"
         return f"schedule_id = {schedule} AND {in_state} AND id < :before ORDER BY id DESC"
-    if stored_state in (None, "succeeded"):
+    if stored_state in ("", "succeeded"):
         owner = "app = :app AND job = :name" if name else "app || '' = :app"
         return f"{owner} AND {in_state} AND id < :before ORDER BY id DESC"
     of_job = "job || '' = :name" if name else "true"
     if stored_state == "queued":
         return f"app = :app AND state = 'queued' AND {of_job} AND id + 0 < :before ORDER BY id + 0 DESC"
-    return f"app = :app AND state = '{stored_state}' AND {_UNCOMMON} AND {of_job} AND id < :before ORDER BY id DESC"
+    uncommon = f"state = '{stored_state}' AND {_UNCOMMON}"
+    return f"app = :app AND {uncommon} AND {of_job} AND id < :before ORDER BY id DESC"
 
 
 def runs(tx: Tx, name: str | None, state: State | None, limit: int, before: int | None) -> list[Run]:
-    stored_states = [stored for stored, public in PUBLIC_STATES.items() if public == state] or [None]
+    stored_states = [stored for stored, public in PUBLIC_STATES.items() if public == state]
     ids = [
         run_id
-        for stored_state in stored_states
+        for stored_state in stored_states or [""]
         for (run_id,) in tx(
             f"SELECT id FROM duly_runs WHERE {_newest(stored_state, name)} LIMIT :limit",
             name=name,
@@ -50,7 +51,7 @@ def runs(tx: Tx, name: str | None, state: State | None, limit: int, before: int 
 
 
 def processes(tx: Tx) -> list[ProcessInfo]:
-    running = dict(
+    running: dict[str, int] = dict(
         tx(f"SELECT process, COUNT(*) FROM duly_runs WHERE app = :app AND {CLAIMED} GROUP BY process")
     )
     return [

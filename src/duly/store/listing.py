@@ -51,7 +51,8 @@ def _filter(page: Page) -> str:
 
 def _recent(runs_of: str) -> str:
     return f"""(SELECT {{joined}}(id || ' ' || state, ',') FROM (
-                SELECT r.id, r.state FROM duly_runs r WHERE {runs_of} ORDER BY r.id DESC LIMIT {RECENT}) newest)"""
+                SELECT r.id, r.state FROM duly_runs r WHERE {runs_of}
+                ORDER BY r.id DESC LIMIT {RECENT}) newest)"""
 
 
 def schedules(tx: Tx, jobs: Jobs, page: Page) -> list[ScheduleInfo]:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from threading import BoundedSemaphore, Event
 from typing import Any, ClassVar, TypeVar
-from urllib.parse import unquote
 from weakref import WeakSet
 
 import psycopg
@@ -26,6 +25,7 @@ T = TypeVar("T")
 MOST_CONNECTIONS = 10
 _POLL_SECONDS = 0.5
 _CLOCK = "date_part('epoch', clock_timestamp())"
+_UNAMBIGUOUS = re.compile(r"postgresql://([^@/]*@)?[^@]*")
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 # Every statement is written for one index. The statistics of a queue are always stale, so the planner is
@@ -120,10 +120,11 @@ class Postgres(Database):
             # libpq quotes the part that it dislikes, and that may be the password.
             cause = re.split(r'[:"]', str(error))[0].strip()
             raise ConfigError(f"the PostgreSQL URL is not valid: {cause}") from None
-        place = "".join(str(given.get(key, "")) for key in ("host", "port", "dbname"))
-        if "@" in place and "@" not in unquote(url).replace("@", "", url.count("@")):
+        # libpq would take a part of such a password for the host or database, and errors show those.
+        odd_port = str(given.get("port", "")).strip("0123456789,")
+        if odd_port or not _UNAMBIGUOUS.fullmatch(url.partition("?")[0]):
             raise ConfigError(
-                "the PostgreSQL URL is not valid: write `@` as %40 and `/` as %2F in a password"
+                "the PostgreSQL URL is not valid: in a password, write `@` as %40, `/` as %2F and `?` as %3F"
             )
         self._where = (
             f"PostgreSQL database {given.get('dbname', '(default)')} at {given.get('host', 'localhost')}"

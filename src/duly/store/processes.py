@@ -117,7 +117,8 @@ def withdraw(tx: Tx, member: Member, jobs: Jobs) -> Ticked:
     tx("DELETE FROM duly_declared WHERE process = :id", id=member.id)
     tx(
         f"""UPDATE duly_runs SET stopping = 1 WHERE id {{in}} ({{array}}(
-                SELECT id FROM duly_runs WHERE app = :app AND {CLAIMED} AND process = :id {{skip_locked}}))""",
+                SELECT id FROM duly_runs WHERE app = :app AND {CLAIMED} AND process = :id
+                {{skip_locked}}))""",
         id=member.id,
     )
     tx.announce()

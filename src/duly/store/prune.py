@@ -49,6 +49,7 @@ def prune_schedules(tx: Tx, process: str) -> None:
                 SELECT id FROM duly_schedules r
                 WHERE app = :app AND (waiting = 1 OR removed = 1 OR broken IS NOT NULL) AND removed = 1
                 AND busy = 0 AND waiting = 0 AND {DECLARED}
-                AND (SELECT 1 FROM duly_runs n WHERE n.schedule_id = r.id LIMIT 1) IS NULL {{skip_locked}}))""",
+                AND (SELECT 1 FROM duly_runs n WHERE n.schedule_id = r.id LIMIT 1) IS NULL
+                {{skip_locked}}))""",
         process=process,
     )

@@ -104,10 +104,12 @@ def _decide(result: Result, found: str, now: float) -> Change:
 
 _UPDATE = """
 UPDATE duly_runs SET
-    state = CASE WHEN duly_runs.state = 'cancelling' THEN 'cancelled' ELSE COALESCE(r.new_state, 'succeeded') END,
+    state = CASE WHEN duly_runs.state = 'cancelling' THEN 'cancelled'
+                 ELSE COALESCE(r.new_state, 'succeeded') END,
     finished = CASE WHEN r.new_state IN ('queued', 'delayed') THEN NULL ELSE started + r.micros / 1e6 END,
-    log = COALESCE(r.new_log, log), due = COALESCE(r.new_due, due), attempt = COALESCE(r.new_attempt, attempt),
-    lane = COALESCE(r.new_lane, lane), start_by = r.new_start_by, stopping = 0, token = token * :sign
+    log = COALESCE(r.new_log, log), due = COALESCE(r.new_due, due),
+    attempt = COALESCE(r.new_attempt, attempt), lane = COALESCE(r.new_lane, lane),
+    start_by = r.new_start_by, stopping = 0, token = token * :sign
 FROM {rows: id bigint, claim bigint, micros float8, new_state text, new_log text, new_due float8,
             new_attempt int, new_lane text, new_start_by float8} r
 WHERE duly_runs.id = r.id AND token = r.claim AND state || '' IN ('running', 'completed', 'cancelling')
@@ -145,7 +147,7 @@ def record(tx: Tx, results: list[Result], *, takeover: bool = False) -> Recorded
             absent.append(result)
             continue
         changes.append((result, change))
-    written = dict(tx.bulk(_UPDATE, rows, sign=-1 if takeover else 1))
+    written: dict[int, str] = dict(tx.bulk(_UPDATE, rows, sign=-1 if takeover else 1))
 
     turns, unwritten = [], []
     for result, change in changes:

@@ -26,7 +26,8 @@ def stalled_jobs(tx: Tx, jobs: Jobs) -> dict[str, str]:
     """The jobs that nobody declares, or whose runs are in a queue that nobody serves, with the reason."""
     servers: defaultdict[str, list[list[str] | None]] = defaultdict(list)
     for job, concurrency, queues in tx(
-        """SELECT d.job, p.concurrency, p.queues FROM duly_processes p JOIN duly_declared d ON d.process = p.id
+        """SELECT d.job, p.concurrency, p.queues
+           FROM duly_processes p JOIN duly_declared d ON d.process = p.id
            WHERE p.app = :app AND p.expires > :now""",
         now=tx.now,
     ):
@@ -68,7 +69,8 @@ def stuck_counts(tx: Tx) -> dict[str, int]:
         tx(
             """SELECT job, COUNT(*) FROM duly_schedules
                WHERE app = :app AND (waiting = 1 OR removed = 1 OR broken IS NOT NULL) AND removed = 0
-               AND paused = 0 AND (broken IS NOT NULL OR (busy > 0 AND wake IS NULL AND spec NOT IN ('', 'disabled')))
+               AND paused = 0
+               AND (broken IS NOT NULL OR (busy > 0 AND wake IS NULL AND spec NOT IN ('', 'disabled')))
                GROUP BY job"""
         )
     )

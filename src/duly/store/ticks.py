@@ -90,7 +90,7 @@ class Ticker:
             runs, dropped, cursor, since, wake = self._plan(row, self.jobs[row.job], busy, last_chance)
         except Exception as error:  # A damaged row, or the user's calendar.
             broken = ascii(error)[:500]
-            runs, dropped, cursor, since, wake = (), None, None, None, now + RECHECK_BROKEN  # type: ignore[assignment]
+            runs, dropped, cursor, since, wake = (), None, None, None, now + RECHECK_BROKEN
             if broken != row.broken:
                 self.ticked.broken.append((row.name, broken))
         if dropped:

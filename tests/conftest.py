@@ -1,0 +1,44 @@
+import os
+
+import pytest
+
+from tests.support.servers import Missing, PostgresServer
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    """A missing program skips the test, except in CI."""
+    report = yield
+    if call.excinfo and call.excinfo.errisinstance(Missing) and not os.environ.get("CI"):
+        report.outcome, report.longrepr = "skipped", (*report.location[:2], str(call.excinfo.value))
+    return report
+
+
+@pytest.fixture(autouse=True)
+def no_ambient_settings(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("DULY_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with PostgresServer(fsync="off") as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    url = postgres.create_database()
+    yield url
+    postgres.drop_database(url)
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/duly.db"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request):
+    """An empty database of each kind in turn."""
+    return request.getfixturevalue(f"{request.param}_url")
