@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from threading import Lock
@@ -28,6 +28,7 @@ class _Standalone:
 
     named: str | None
     fallback: str
+    scratch: bool = False  # `named` is a simulation's, and not the host's own
 
 
 _standalone: _Standalone | None = None
@@ -69,6 +70,7 @@ class Client:
         self.changed: Callable[[], None] = lambda: None
         self._given = None if url is None else normalise(url, "`database`")
         self._pinned: Database | None = None
+        self._scratch = False
         self._current: tuple[str, Database] | None = None
         self._lock = Lock()
 
@@ -103,28 +105,46 @@ class Client:
         if current is None or current[0] != url:
             with self._lock:
                 if self._current is None or self._current[0] != url:
+                    self.close()
                     self._current = url, open_database(normalise(url, VARIABLE), self.app, lease=self.lease)
                     finalize(self, self._current[1].close).atexit = False
                 current = self._current
         return current[1]
 
+    def close(self) -> None:
+        """Close idle connections. The next use opens new ones."""
+        if current := self._current:
+            current[1].close()
+
     @contextmanager
     def pinned(self, database: Database) -> Iterator[None]:
-        outer, self._pinned = self._pinned, database
+        outer = self._pinned, self._scratch
+        self._pinned, self._scratch = database, not self._is_hosts(database.url)
         try:
-            yield
+            with self.host.simulation() if self._scratch else nullcontext():
+                yield
         finally:
-            self._pinned = outer
+            self._pinned, self._scratch = outer
             database.close()
 
+    def _is_hosts(self, url: str) -> bool:
+        try:
+            return normalise(self.host.database(), "the host's database") == url
+        except ConfigError:  # It has none that duly can use.
+            return False
+
     def host_for_child(self) -> Host:
-        pinned = self._pinned and _Standalone(self._pinned.url, self._pinned.url)
+        pinned = self._pinned and _Standalone(self._pinned.url, self._pinned.url, self._scratch)
         return _ChildHost(self.host, pinned or _standalone)
 
+    def _on_scratch(self) -> bool:
+        return self._scratch or (_standalone is not None and _standalone.scratch)
+
     def _joined(self, given: object | None) -> object | None:
-        # A scratch database is not the one that the host's connection is to.
-        foreign = self._pinned is not None and given is None and self._pinned.url != self.host.database()
-        return None if foreign else self.host.connection(given)
+        if not self._on_scratch():
+            return self.host.connection(given)
+        # The host's own connections are to another database.
+        return given if given is not None and self.host.connection(given) is given else None
 
     def write(self, work: Callable[[Tx], T], connection: object | None = None, mode: Mode = "write") -> T:
         joined = self._joined(connection)
@@ -144,7 +164,7 @@ class Client:
             from duly.store.postgres import AsyncBridge
 
             connection = AsyncBridge(connection, asyncio.get_running_loop())
-        return await asyncio.to_thread(partial(self.write, work, connection, mode))
+        return await self.host.to_thread(partial(self.write, work, connection, mode))
 
     def read(self, work: Callable[[Tx], T], otherwise: T) -> T:
         """Never creates a database: where there is none, the answer is `otherwise`."""
@@ -153,7 +173,16 @@ class Client:
         return self.database.transact(work, "read") if self.database.exists() else otherwise
 
     def require_connection(self, given: object | None) -> None:
-        if given is None and self._joined(None) is None:
+        if given is None and not self.host.in_transaction():
             raise ConfigError(
-                "tick.complete() needs the connection whose transaction holds the handler's writes"
+                "tick.complete() needs the connection whose transaction holds the handler's writes; "
+                "under Django, call it inside transaction.atomic()"
             )
+
+    def complete(self, work: Callable[[Tx], None], connection: object | None) -> None:
+        """Make a write that only counts if the caller's transaction commits."""
+        self.require_connection(connection)
+        if self._on_scratch() and self._joined(connection) is None:
+            self.host.on_commit(partial(self.write, work, None, "single"))
+        else:
+            self.write(work, connection, "single")

@@ -1,6 +1,11 @@
 """What a framework can do for the app that runs inside it."""
 
-from contextlib import AbstractContextManager, nullcontext
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Host:
@@ -14,12 +19,32 @@ class Host:
         """The sqlite3 or psycopg connection whose transaction a call should join, if any."""
         return given
 
+    def in_transaction(self) -> bool:
+        """Whether the caller is inside one of the host's transactions."""
+        return False
+
+    def on_commit(self, action: Callable[[], object]) -> None:
+        """Call `action` if and when the caller's transaction commits."""
+        action()
+
+    async def to_thread(self, function: Callable[[], T]) -> T:
+        """Make a blocking call for a coroutine, in the thread that holds its transaction."""
+        return await asyncio.to_thread(function)
+
     def attempt(self) -> AbstractContextManager[object]:
         """Entered around each call of a `def` handler, in its thread or process."""
         return nullcontext()
 
+    def async_attempt(self) -> AbstractAsyncContextManager[object]:
+        """Entered around each call of an `async def` handler."""
+        return nullcontext()
+
     async def after_async_attempt(self) -> None:
         """Awaited after each call of an `async def` handler, however it ended."""
+
+    def simulation(self) -> AbstractContextManager[object]:
+        """Entered around a simulation on a scratch database, in the test's own thread."""
+        return nullcontext()
 
     def prepare_process(self) -> None:
         """Called in a child process before the handler's module is imported."""

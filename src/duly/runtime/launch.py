@@ -11,15 +11,21 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, suppress
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+from duly.runtime import forking
 from duly.runtime.threads import DaemonExecutor, close_loop
 
 log = logging.getLogger("duly")
 
 Life = Callable[[], AbstractAsyncContextManager[object]]
-# Their forks are made to do one thing and end, so they are not workers of a server.
-_NOT_SERVERS = {"multiprocessing", "billiard", "subprocess", "pty"}
+_POOL_THREADS = ("ThreadPoolExecutor", "asyncio_")
+
+
+class _Running(NamedTuple):
+    loop: asyncio.AbstractEventLoop
+    stop: asyncio.Event
+    thread: threading.Thread
 
 
 def _run(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None]) -> None:
@@ -71,16 +77,21 @@ class Background:
     def __init__(self, life: Life, forget: Callable[[], None]) -> None:
         self._life = life
         self._forget = forget
-        started = self._launch()
+        self._running: _Running | None = None
+        self._warned = False
         _live.append(self)
+        if not forking.gunicorn_is_preloading():
+            self._start()
+
+    def _start(self) -> None:
         try:
-            started.result()
+            self._launch().result()
         except BaseException:
             self.stop()
             raise
 
     def _launch(self) -> Future[None]:
-        loop, stop = self._loop, self._stop = asyncio.new_event_loop(), asyncio.Event()
+        loop, stop = asyncio.new_event_loop(), asyncio.Event()
         started: Future[None] = Future()
 
         async def main() -> None:
@@ -88,35 +99,47 @@ class Background:
                 async with self._life():
                     started.set_result(None)
                     await stop.wait()
-            except Exception as error:
+            except BaseException as error:  # A lifespan may call sys.exit, and the caller is waiting.
                 if started.done():
                     log.exception("the app did not stop cleanly")
                 else:
                     started.set_exception(error)
 
-        self._thread = threading.Thread(target=_run, args=(loop, main()), name="duly", daemon=True)
-        self._thread.start()
+        thread = threading.Thread(target=_run, args=(loop, main()), name="duly", daemon=True)
+        self._running = _Running(loop, stop, thread)
+        thread.start()
         return started
+
+    def _ask_to_stop(self) -> None:
+        if self._running:
+            with suppress(RuntimeError):  # It has ended.
+                self._running.loop.call_soon_threadsafe(self._running.stop.set)
 
     def stop(self) -> None:
         if self in _live:
             _live.remove(self)
-            with suppress(RuntimeError):  # It failed to start.
-                self._loop.call_soon_threadsafe(self._stop.set)
-            if not threading.current_thread().name.startswith("duly"):  # A handler cannot wait for itself.
-                self._thread.join()
+            self._ask_to_stop()
+            if self._running and not _in_own_thread():  # A handler cannot wait for itself.
+                self._running.thread.join()
 
-    def _after_fork(self, restart: bool) -> None:
-        _inherited.append(self._loop)  # Closing it would take the parent's sockets out of their shared epoll.
-        self._forget()
-        if restart:
-            self._launch().add_done_callback(_report_restart)
-        else:
+    def _after_fork(self, fork: forking.Fork) -> None:
+        if self._running:
+            # Closing its loop would take the parent's sockets out of the epoll that they share.
+            _inherited.append(self._running)
+            self._running = None
+            self._forget()
+        if fork.kind != "worker" or _in_own_thread():
             _live.remove(self)
+        elif not fork.defer(self._start):
+            self._launch().add_done_callback(_report_restart)
 
 
 _live: list[Background] = []
-_inherited: list[object] = []
+_inherited: list[_Running] = []
+
+
+def _in_own_thread() -> bool:
+    return threading.current_thread().name.startswith("duly")
 
 
 def _report_restart(started: Future[None]) -> None:
@@ -125,20 +148,39 @@ def _report_restart(started: Future[None]) -> None:
 
 
 def _restart_in_child() -> None:
-    if not _live:
-        return
-    forker = sys._getframe().f_back
-    package = forker.f_globals.get("__name__", "").partition(".")[0] if forker else ""
-    by_handler = threading.current_thread().name.startswith("duly")
     for background in list(_live):
-        background._after_fork(restart=package not in _NOT_SERVERS and not by_handler)
+        background._after_fork(forking.Fork(sys._getframe().f_back))
+
+
+def _warn_in_parent() -> None:
+    if _live and not _in_own_thread() and forking.Fork(sys._getframe().f_back).kind == "pool":
+        for background in _live:
+            if background._running and not background._warned:
+                background._warned = True
+                log.warning(
+                    "the app goes on here, but not in processes that multiprocessing forks; "
+                    "if they need it, call app.start() in each"
+                )
 
 
 @atexit.register
 def _stop_all() -> None:
+    for background in _live:
+        background._ask_to_stop()  # All at once, so that their grace periods do not add up.
     for background in list(_live):
         background.stop()
 
 
+def _stop_before_thread_pools() -> None:
+    """By `atexit`, every ThreadPoolExecutor refuses work, which would fail handlers in their grace period."""
+    others = set(threading.enumerate()) - {threading.main_thread()}
+    if all(thread.daemon or thread.name.startswith(_POOL_THREADS) for thread in others):
+        _stop_all()
+
+
+# The hook that closes those pools. It has no public name, and the last one registered runs first.
+with suppress(RuntimeError):  # Imported during exit.
+    threading._register_atexit(_stop_before_thread_pools)  # type: ignore[attr-defined]
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restart_in_child)
+    os.register_at_fork(after_in_child=_restart_in_child, after_in_parent=_warn_in_parent)

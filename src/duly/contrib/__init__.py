@@ -1,0 +1,1 @@
+"""Adapters for frameworks. Each needs the extra of its own name."""

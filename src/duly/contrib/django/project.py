@@ -1,0 +1,36 @@
+"""The project's one app, made from the `DULY` setting."""
+
+from collections.abc import Mapping
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import DEFAULT_DB_ALIAS
+from django.utils.module_loading import import_string
+
+from duly.app import App
+from duly.contrib.django.host import DjangoHost
+from duly.errors import ConfigError, did_you_mean
+
+_KEYS = ("NAME", "DATABASE", "CONCURRENCY", "QUEUES", "LEASE", "GRACE", "KEEP", "LIFESPAN")
+
+
+def _build(setting: object) -> tuple[App, DjangoHost]:
+    if not isinstance(setting, Mapping):
+        raise ConfigError('it must be a dict, such as {"CONCURRENCY": 4}')
+    for key in setting.keys() - _KEYS:
+        raise ConfigError(f"unknown key `{key}`{did_you_mean(str(key).upper(), _KEYS)}")
+    options = {key.lower(): value for key, value in setting.items()}
+    alias = options.pop("database", DEFAULT_DB_ALIAS)
+    aliases = list(settings.DATABASES) or [DEFAULT_DB_ALIAS]
+    if alias not in aliases:  # The value is not quoted: it may be a URL with a password.
+        raise ConfigError(f"`DATABASE` must be an alias in DATABASES: {', '.join(aliases)}")
+    if isinstance(path := options.get("lifespan"), str):
+        options["lifespan"] = lambda: import_string(path)()  # Late, so that its module may import models.
+    host = DjangoHost(alias)
+    return App(options.pop("name", "django"), host=host, **options), host
+
+
+try:
+    app, host = _build(getattr(settings, "DULY", {}))
+except ConfigError as error:
+    raise ImproperlyConfigured(f"the DULY setting: {error}") from None
