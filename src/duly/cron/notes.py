@@ -14,6 +14,7 @@ from duly.cron.values import Values, from_mask
 
 _SHORTEST_MONTHS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 _ONE_SECOND = timedelta(seconds=1)
+_YEAR = timedelta(days=366)
 
 
 def surprises(cron: Cron) -> list[str]:
@@ -53,6 +54,20 @@ def clock_change(cron: Cron, fire_time: datetime) -> str | None:
         passes = "both passes" if cron._fires_on_both_passes() else "the first pass only"
         return f"{_clock(wall)} is repeated when the clock goes back; it fires on {passes}"
     return None
+
+
+def coming_clock_changes(cron: Cron, now: datetime) -> list[str]:
+    """A sentence for each clock change in the next year that moves or repeats the time of a tick."""
+    if cron._fires_on_both_passes():  # It fires in every hour, so it keeps its rhythm.
+        return []
+    notes = []
+    for span in cron._zone.spans(now, now + _YEAR):
+        if span.start > now and (span.skipped or span.repeated):
+            first_affected = span.start - (span.end - span.start) * span.repeated
+            tick = cron.next_after(first_affected - _ONE_SECOND)
+            if tick and tick <= span.start and (note := clock_change(cron, tick)):
+                notes.append(f"Clock change on {tick.astimezone(cron.tz).date()}: {note}.")
+    return notes
 
 
 def _clock(wall: datetime) -> str:

@@ -1,0 +1,184 @@
+"""The operator's actions."""
+
+import math
+import sys
+from datetime import datetime
+from itertools import pairwise
+
+import click
+
+from duly.app import App
+from duly.cli.output import counted, json_option, print_json, printable, say, warn
+from duly.cli.target import Target, app_command
+from duly.cli.times import local, local_and_relative, read_time
+from duly.cli.viewing import zone_of
+from duly.errors import ConfigError
+from duly.records import ScheduleInfo
+
+# Runs in one transaction: few enough that live ticks are not kept waiting for the database.
+_BACKFILL_BATCH = 5000
+
+_name_argument = click.argument("name")
+_yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+
+
+def _report(as_json: bool, sentence: str, **facts: object) -> None:
+    if as_json:
+        print_json(facts)
+    else:
+        say(sentence)
+
+
+def _schedule(target: Target, name: str) -> ScheduleInfo:
+    info = target.app.get_schedule(name)
+    if target.crontab and target.app.database_label is None:
+        raise ConfigError(
+            "with no database, a crontab's lines are known only to the process that runs them; "
+            "give the same --database to `run` and to this command"
+        )
+    return info
+
+
+def _warn_if_unserved(app: App) -> None:
+    if not any(process.alive for process in app.processes()):
+        warn(f"no process is running `{app.name}` on {app.database_label}, so nothing runs until one starts")
+
+
+def _confirm(question: str) -> None:
+    try:
+        agreed = click.confirm(printable(question), err=True)
+    except click.Abort:
+        click.echo(err=True)
+        raise click.ClickException(
+            "there was no answer, so nothing was done; --yes skips the question"
+        ) from None
+    if not agreed:
+        raise click.ClickException("nothing was done")
+
+
+@app_command("APP invoice_run")
+@_name_argument
+@json_option
+def trigger(target: Target, name: str, as_json: bool) -> None:
+    """Run a job once now, without moving its schedule."""
+    run_id = target.app.trigger(_schedule(target, name).name)
+    _report(as_json, f"Enqueued run {run_id} of {name}.", name=name, id=run_id)
+    _warn_if_unserved(target.app)
+
+
+@app_command("APP invoice_run", "APP report/tenant-42")
+@_name_argument
+@json_option
+def pause(target: Target, name: str, as_json: bool) -> None:
+    """Stop enqueueing a schedule's ticks.
+
+    Runs that are already enqueued go on. Pausing a job pauses its stored schedules.
+    """
+    target.app.pause(_schedule(target, name).name)
+    _report(as_json, f"Paused {name}.", name=name, paused=True)
+    _warn_if_unserved(target.app)
+
+
+@app_command("APP invoice_run", "APP invoice_run --reset")
+@_name_argument
+@click.option("--reset", is_flag=True, help="Also rewind a schedule that a wrong clock left in the future.")
+@json_option
+def resume(target: Target, name: str, reset: bool, as_json: bool) -> None:
+    """Go on with a paused schedule, from now."""
+    app = target.app
+    app.resume(_schedule(target, name).name, reset)
+    info = app.get_schedule(name)
+    then = f"; its next tick is at {local_and_relative(info.next_at, zone_of(info), app.now())}"
+    _report(
+        as_json, f"Resumed {name}{then if info.next_at else ''}.", name=name, paused=False, next=info.next_at
+    )
+    _warn_if_unserved(app)
+
+
+@app_command("APP invoice_run 2026-01-01 2026-07-01", "APP sync 2026-12-24T18:00 --yes")
+@_name_argument
+@click.argument("start")
+@click.argument("end", required=False)
+@click.option("--dry-run", is_flag=True, help="Only count the runs.")
+@_yes_option
+@json_option
+def backfill(
+    target: Target, name: str, start: str, end: str | None, dry_run: bool, yes: bool, as_json: bool
+) -> None:
+    """Enqueue one more run for each past tick in a period.
+
+    The period is after START, up to and including END or now. Both are ISO 8601, and in the schedule's
+    zone unless they have an offset.
+    """
+    app, zone = target.app, zone_of(_schedule(target, name))
+    now = app.now()
+    first = read_time("START", start, zone)
+    last = now if end is None else read_time("END", end, zone)
+    count = app.backfill(name, first, last, dry_run=True)
+    last = min(last, now)
+    period = f"after {local(first, zone)}, up to {local(last, zone)}"
+    if count and not dry_run:
+        if not yes:
+            _confirm(f"Enqueue {counted(count, 'run')} of {name}, for its ticks {period}?")
+        count = _backfill_in_batches(app, name, first, last, count)
+        _warn_if_unserved(app)
+    sentence = f"{'Would enqueue' if dry_run else 'Enqueued'} {counted(count, 'run')} of {name}, {period}."
+    _report(as_json, sentence, name=name, runs=count, start=first, end=last, dry_run=dry_run)
+
+
+def _backfill_in_batches(app: App, name: str, first: datetime, last: datetime, count: int) -> int:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    batches, done = math.ceil(count / _BACKFILL_BATCH), 0
+    edges = [*(first + (last - first) * n / batches for n in range(batches)), last]
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
+        bar = progress.add_task("Enqueueing", total=count)
+        for start, end in pairwise(edges):
+            try:
+                done += app.backfill(name, start, end)
+            except BaseException:
+                if done:
+                    warn(f"stopped after {counted(done, 'run')}; for the rest, START at {start.isoformat()}")
+                raise
+            progress.update(bar, completed=done)
+    return done
+
+
+@app_command("APP 1042")
+@click.argument("run_id", type=int)
+@json_option
+def retry(target: Target, run_id: int, as_json: bool) -> None:
+    """Give a failed or cancelled run its attempts again.
+
+    A run that is waiting for a later time starts now.
+    """
+    target.app.retry(run_id)
+    run = target.app.get_run(run_id)
+    _report(
+        as_json, f"Run {run_id} of {run.name} is queued again.", id=run_id, name=run.name, state=run.state
+    )
+    _warn_if_unserved(target.app)
+
+
+@app_command("APP 1042")
+@click.argument("run_id", type=int)
+@json_option
+def cancel(target: Target, run_id: int, as_json: bool) -> None:
+    """Cancel a waiting or running run, or dismiss a failed one."""
+    target.app.cancel(run_id)
+    run = target.app.get_run(run_id)
+    outcome = "has been told to stop" if run.state == "running" else f"is {run.state}"
+    _report(as_json, f"Run {run_id} of {run.name} {outcome}.", id=run_id, name=run.name, state=run.state)
+
+
+@app_command("APP old_report")
+@_name_argument
+@_yes_option
+@json_option
+def forget(target: Target, name: str, yes: bool, as_json: bool) -> None:
+    """Delete a job that has left the code, with its history."""
+    if not yes:
+        _confirm(f"Delete {name} with its stored schedules and all its runs?")
+    count = target.app.forget(name)
+    _report(as_json, f"Forgot {name} and its {counted(count, 'run')}.", name=name, runs=count)

@@ -1,0 +1,206 @@
+"""The commands that read: `list`, `runs`, `show` and `status`. None of them creates a database."""
+
+import json
+from collections.abc import Callable
+from datetime import UTC, tzinfo
+from functools import cache
+
+import click
+
+from duly.app import App
+from duly.cli.output import Cell, as_dict, json_option, print_json, print_table, say, state_cell, warn
+from duly.cli.target import Target, app_command
+from duly.cli.times import local_and_relative, relative, took
+from duly.cron.zones import find_zone
+from duly.errors import NotFound
+from duly.options import LARGEST_NUMBER
+from duly.records import STATES, Run, ScheduleInfo, State
+
+_LIMIT = click.IntRange(1, LARGEST_NUMBER)
+
+
+def zone_of(info: ScheduleInfo) -> tzinfo:
+    return find_zone(info.timezone or "UTC").tzinfo
+
+
+def schedule_text(info: ScheduleInfo) -> str:
+    return (info.schedule or "on demand") + " (with a calendar)" * info.calendar
+
+
+def _zones(app: App) -> Callable[[str], tzinfo]:
+    @cache
+    def zone(name: str) -> tzinfo:
+        try:
+            return zone_of(app.get_schedule(name, upcoming=0))
+        except NotFound:  # Its runs have outlived it.
+            return UTC
+
+    return zone
+
+
+def _run_json(run: Run) -> dict[str, object]:
+    return as_dict(run) | {"error": run.error, "duration": run.duration}
+
+
+@app_command("APP", "APP --blocked", "APP --search tenant-42 --json", name="list")
+@click.option("--search", metavar="TEXT", help="Only names that contain this.")
+@click.option("--blocked", is_flag=True, help="Only those that are blocked.")
+@click.option("-n", "--limit", type=_LIMIT, default=LARGEST_NUMBER, metavar="N", help="At most this many.")
+@click.option("--after", metavar="NAME", help="Start after this name, for the next page.")
+@json_option
+def list_schedules(
+    target: Target, search: str | None, blocked: bool, limit: int, after: str | None, as_json: bool
+) -> None:
+    """List the schedules, with their last and next runs."""
+    app = target.app
+    found, now = app.schedules(search=search, blocked=blocked, after=after, limit=limit), app.now()
+    if as_json:
+        print_json([_schedule_json(info) for info in found])
+        return
+    rows: list[list[str | Cell]] = [
+        [
+            info.name,
+            info.kind,
+            schedule_text(info),
+            state_cell("paused") if info.paused else local_and_relative(info.next_at, zone_of(info), now),
+            state_cell(last.state, f" {relative(last.started_at or last.created_at, now)}")
+            if (last := info.last_run)
+            else "",
+            Cell(info.blocked or "", "red"),
+        ]
+        for info in found
+    ]
+    print_table(["name", "kind", "schedule", "next", "last run", "blocked"], rows)
+    if not found:
+        say("No schedules.", err=True)
+
+
+def _schedule_json(info: ScheduleInfo) -> dict[str, object]:
+    entry = as_dict(info) | {"next": info.next_at, "last_run": info.last_run and _run_json(info.last_run)}
+    del entry["upcoming"]
+    return entry
+
+
+@app_command("APP", "APP invoice_run -n 50", "APP --state failed --json")
+@click.argument("name", required=False)
+@click.option("--state", type=click.Choice(STATES, case_sensitive=False), help="Only runs in this state.")
+@click.option(
+    "-n", "--limit", type=_LIMIT, default=100, metavar="N", help="At most this many; 100 by default."
+)
+@click.option("--before", type=int, metavar="ID", help="Start below this run, for the next page.")
+@json_option
+def runs(
+    target: Target, name: str | None, state: State | None, limit: int, before: int | None, as_json: bool
+) -> None:
+    """List the runs of every job, or of one, newest first."""
+    app = target.app
+    found, now, zone = app.runs(name, state, limit, before), app.now(), _zones(app)
+    only_tasks = app.database_label is None
+    if name is not None and not found:
+        only_tasks = app.get_schedule(name).kind == "task"  # A misspelt name must not pass for no runs.
+    if as_json:
+        print_json([_run_json(run) for run in found])
+        return
+    rows: list[list[str | Cell]] = [
+        [
+            str(run.id),
+            run.name,
+            state_cell(run.state),
+            local_and_relative(run.at, zone(run.name), now),
+            run.origin,
+            str(run.attempt),
+            took(run.duration),
+            (run.error or "").partition("\n")[0][:200],
+        ]
+        for run in found
+    ]
+    print_table(["id", "name", "state", "at", "origin", "attempts", "took", "error"], rows)
+    if not found:
+        remedy = "; a crontab's lines are jobs when --database is given" if target.crontab else ""
+        why = f": tasks keep no history{remedy}" if only_tasks else f" in {app.database_label}"
+        say(f"No runs{why}.", err=True)
+    elif len(found) == limit:
+        say(f"For older runs, add --before {found[-1].id}.", err=True)
+
+
+@app_command("APP 1042")
+@click.argument("run_id", type=int)
+@json_option
+def show(target: Target, run_id: int, as_json: bool) -> None:
+    """Show one run, with its attempts' errors and output."""
+    app = target.app
+    run, now = app.get_run(run_id), app.now()
+    if as_json:
+        print_json(_run_json(run))
+        return
+    zone = _zones(app)(run.name)
+    say(f"Run {run.id} of {run.name}: {run.state}", state_cell(run.state).colour)
+    facts = {
+        "Origin": run.origin,
+        "At": local_and_relative(run.at, zone, now),
+        "Since": run.count and local_and_relative(run.since, zone, now),
+        "Ticks": run.count,
+        "Due": run.state == "queued" and local_and_relative(run.due_at, zone, now),
+        "Queue": run.queue,
+        "Process": run.state == "running" and run.process,
+        "Arguments": run.kwargs and json.dumps(dict(run.kwargs), ensure_ascii=False),
+    }
+    for label, value in facts.items():
+        if value:
+            say(f"{label + ':':11}{value}")
+    for attempt in run.attempts:
+        click.echo()
+        began = local_and_relative(attempt.started_at, zone, now)
+        where = f" on {attempt.process}" if attempt.process else ""
+        heading = f"Attempt {attempt.number}: {began}, {took(attempt.duration)}{where}"
+        say(heading, "red" if attempt.error else "green")
+        # A command's traceback would be ours, and says nothing about the command.
+        details = [attempt.output, attempt.error if target.crontab else attempt.traceback or attempt.error]
+        for line in "\n".join(text.rstrip() for text in details if text).splitlines():
+            say(f"  {line}")
+
+
+@app_command("APP", "APP --json")
+@json_option
+def status(target: Target, as_json: bool) -> int:
+    """Show the live processes and each job's backlog.
+
+    Exits with 1 if no process is alive, or a job is blocked or has failed runs, so it suits a monitor.
+    """
+    app = target.app
+    processes, stats, now = app.processes(), app.stats(), app.now()
+    problems = [f"`{job.job}` is blocked" for job in stats if job.blocked]
+    problems += [f"`{job.job}` has failed runs" for job in stats if job.failed]
+    if app.database_label and not any(process.alive for process in processes):
+        problems.insert(0, f"no process is running `{app.name}` on {app.database_label}")
+    if as_json:
+        print_json({"problems": problems, "processes": processes, "jobs": stats})
+        return int(bool(problems))
+    if processes:
+        process_rows: list[list[str | Cell]] = [
+            [
+                process.id,
+                Cell("alive", "green") if process.alive else Cell("lost", "red"),
+                relative(process.started_at, now),
+                relative(process.seen_at, now),
+                f"{process.running} of {process.concurrency}",
+                ", ".join(process.queues or ["all"]),
+            ]
+            for process in processes
+        ]
+        print_table(["process", "state", "started", "seen", "running", "queues"], process_rows)
+        click.echo()
+    job_rows = [
+        [
+            job.job,
+            *map(str, (job.queued, job.running, job.failed)),
+            *(relative(time, now) if time else "" for time in (job.oldest_due_at, job.last_success_at)),
+        ]
+        for job in stats
+    ]
+    print_table(["job", "queued", "running", "failed", "oldest due", "last success"], job_rows)
+    if not stats:
+        say("No jobs: tasks are known only to the process that runs them.", err=True)
+    for problem in problems:
+        warn(problem)
+    return int(bool(problems))

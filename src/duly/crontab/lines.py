@@ -1,0 +1,130 @@
+"""Splits one line of a crontab into its schedule, user, command and input."""
+
+import re
+from typing import Literal, NamedTuple
+
+from duly.cron.fields import WEEKDAY
+from duly.cron.zones import is_zone
+from duly.crontab.machine import is_user
+from duly.errors import ConfigError
+
+_ITEM = rf"(?:[0-9]+|[*?]|{'|'.join(WEEKDAY.numbers)})"
+# What could follow five fields as a sixth: a day of the week or a year. A misspelt `MONDY` counts.
+_LAST_FIELD = re.compile(rf"(?i:{_ITEM}(?:[-,/#]{_ITEM}|L)*)|(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z,-]*")
+_ANY_FIELD = re.compile(r"[\w*?~][^\s=:.'\"$]*")
+_DURATION = re.compile(r"(?i)(?:[0-9.]+[dhms])+")
+_ZONE = re.compile(r"\(?(UTC|GMT|[A-Z][a-z]+/[A-Z][\w/+-]*)\)?")
+# Known even where `duly check` runs on a machine that lacks them.
+_USUAL_USERS = {"root", "www-data", "nobody"}
+_BARE_PERCENT = re.compile(r"\\.|%")
+
+
+class Syntax(NamedTuple):
+    """The answers to what crons disagree on. With None, a line that depends on the answer is refused."""
+
+    system: bool | None = None
+    seconds: bool | None = None
+    percent: Literal["stdin", "literal"] | None = None
+
+
+class Line(NamedTuple):
+    when: str
+    user: str | None
+    command: str
+    stdin: str
+
+
+def split_line(text: str, syntax: Syntax) -> Line:
+    when, rest = _take_schedule(text.removeprefix("-"), syntax)  # cronie's `-` only quietens its log.
+    user, rest = _take_user(rest, syntax)
+    rest = re.sub(r"^(?:-[nq]\s+)+", "", rest)  # So do these, for mail and the log.
+    command, stdin = _take_input(rest, syntax) if "%" in rest else (rest, "")
+    if not command or command.startswith("#"):
+        raise ConfigError(f"there is no command after `{' '.join(filter(None, [when, user]))}`")
+    return Line(when, user, command, stdin)
+
+
+def _first_word(text: str) -> tuple[str, str]:
+    word, rest, *_ = *text.split(None, 1), "", ""
+    return word, rest
+
+
+def _take_schedule(text: str, syntax: Syntax) -> tuple[str, str]:
+    word, rest = _first_word(text)
+    if word.lower() == "@every":
+        words = [word]
+        while rest and (len(words) == 1 or _DURATION.fullmatch(_first_word(rest)[0])):
+            word, rest = _first_word(rest)
+            words.append(word)
+    elif word.startswith("@") or word.lower() == "disabled":
+        words = [word]
+    else:
+        words, rest = _take_fields(text, syntax)
+    zone = _ZONE.fullmatch(_first_word(rest)[0])
+    if zone and is_zone(zone[1]):
+        raise ConfigError(f"a zone cannot follow the schedule here; put CRON_TZ={zone[1]} on a line above")
+    return " ".join(words), rest
+
+
+def _take_fields(text: str, syntax: Syntax) -> tuple[list[str], str]:
+    parts = text.split(None, 5)
+    words, rest = parts[:5], "".join(parts[5:])
+    # Counted here because the engine would quote a word of the command, which may hold a password.
+    found = next((n for n, word in enumerate(words) if not _ANY_FIELD.fullmatch(word)), len(words))
+    if found == 0 or (text[0].isalpha() and text[0] != "H"):
+        raise ConfigError(
+            "this is not a schedule with a command, a NAME=value or a # comment; each takes one whole line"
+        )
+    if found < 5:
+        raise ConfigError(
+            "expected 5 fields (minute, hour, day of month, month, day of week) before the command, "
+            f"but found {found}"
+        )
+    sixth, after = _first_word(rest)
+    if syntax.seconds is False or not _LAST_FIELD.fullmatch(sixth):
+        return words, rest
+    if _LAST_FIELD.fullmatch(seventh := _first_word(after)[0]):
+        raise ConfigError(
+            f"`{seventh}` is a seventh field, and a crontab has no years; delete it, and pass --seconds"
+        )
+    if not syntax.seconds:
+        raise ConfigError(
+            f"`{sixth}` looks like a sixth field; pass --seconds if the first field is seconds, "
+            "delete it if it is a year, or pass --no-seconds if it is the command"
+        )
+    return [*words, sixth], after
+
+
+def _take_user(text: str, syntax: Syntax) -> tuple[str | None, str]:
+    word, rest = _first_word(text)
+    if syntax.system and word:
+        if not is_user(word):
+            named = f"`{word}`" if re.fullmatch(r"[\w.-]+", word) else "the word after the schedule"
+            raise ConfigError(f"with --system a user comes before the command, but {named} is no user here")
+        return word, rest
+    # In `mail -s ...` and `sync && ...` the word cannot be a user, since what follows is no command.
+    if syntax.system is None and rest and "/" not in word:
+        could_be_command = not re.match(r"-(?![nq]\s)|[0-9]?[<>]|[|&;#]", rest)
+        if could_be_command and (word in _USUAL_USERS or is_user(word)):
+            raise ConfigError(
+                f"the command starts with `{word}`, which is a user's name; pass --system if each line "
+                "names its user, as in /etc/crontab, or --no-system if it is a program"
+            )
+    return None, text
+
+
+def _take_input(text: str, syntax: Syntax) -> tuple[str, str]:
+    cuts = [match.start() for match in _BARE_PERCENT.finditer(text) if match[0] == "%"]
+    if cuts and syntax.percent is None:
+        raise ConfigError(
+            "the command has a bare `%`; write `\\%`, or pass --percent literal to keep it, "
+            "or --percent stdin to send what follows as input, as cron does"
+        )
+    if syntax.percent == "literal":
+        cuts = []
+    command, *lines = (
+        _BARE_PERCENT.sub(lambda match: "%" if match[0] == "\\%" else match[0], text[start + 1 : end])
+        for start, end in zip([-1, *cuts], [*cuts, len(text)], strict=True)
+    )
+    stdin = "\n".join(lines)
+    return command.rstrip(), stdin.removesuffix("\n") + "\n" if stdin else ""
