@@ -9,6 +9,7 @@ State = Literal["queued", "running", "succeeded", "failed", "cancelled", "missed
 STATES: tuple[State, ...] = get_args(State)
 Origin = Literal["tick", "start", "enqueue", "trigger", "backfill"]
 Kind = Literal["task", "job", "stored"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 # How many results `ScheduleInfo.recent` holds.
 RECENT = 12
 
@@ -89,6 +90,24 @@ class ScheduleInfo:
     @property
     def next_at(self) -> datetime | None:
         return self.upcoming[0] if self.upcoming else None
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """A run on a timeline: at its tick, or if it has none, where it was enqueued."""
+
+    at: datetime
+    state: State
+    run_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    """A schedule's row of a timeline, oldest first."""
+
+    schedule: ScheduleInfo
+    runs: tuple[Mark, ...]
+    coming: tuple[datetime, ...]
 
 
 @dataclass(frozen=True, slots=True)

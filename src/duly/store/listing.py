@@ -1,18 +1,30 @@
 """Reading schedules, with what they will do next and what they last did."""
 
+import heapq
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal
 
 from duly.policy import instant, tick_after
-from duly.records import RECENT, JobStats, Kind, ScheduleInfo
+from duly.records import KINDS, JobStats, Kind, ScheduleInfo
 from duly.schedule import Schedule
 from duly.store import history, stalls
-from duly.store.database import Tx
-from duly.store.rows import PUBLIC_STATES, read_kwargs
+from duly.store.database import Row, Tx, to_json
+from duly.store.rows import read_kwargs
 from duly.store.runs import Jobs
+from duly.store.schedules import spec_of
 from duly.store.ticks import SCHEDULE_COLUMNS, ScheduleRow, schedule_of
+
+_SELECT = f"SELECT {SCHEDULE_COLUMNS}, {stalls.DROPS_TICKS} FROM duly_schedules s"
+_NOT_PAUSED = """paused = 0
+AND job NOT IN (SELECT j.name FROM duly_schedules j WHERE j.app = :app AND j.stored = 0 AND j.paused = 1)"""
+
+
+def _folded(text: str) -> str:
+    """Lower case as both databases make it: ASCII letters only."""
+    return text.encode().lower().decode()
 
 
 @dataclass(frozen=True)
@@ -21,7 +33,7 @@ class Page:
 
     name: str | None = None
     job: str | None = None
-    kind: Kind | None = None
+    kinds: tuple[Kind, ...] = KINDS
     search: str | None = None
     after: str | None = None
     order: Literal["name", "next"] = "name"
@@ -29,99 +41,118 @@ class Page:
     limit: int = 100
     upcoming: int = 1
 
+    def shortlist(self, names: Iterable[str]) -> list[str]:
+        """Of the names of tasks or jobs, those that may be on this page."""
+        for only in filter(None, (self.name, self.job)):
+            names = [name for name in names if name == only]
+        if self.after:
+            names = [name for name in names if name > self.after]
+        if search := _folded(self.search or ""):
+            names = [name for name in names if search in _folded(name)]
+        return (
+            heapq.nsmallest(self.limit, names) if self.order == "name" and not self.blocked else list(names)
+        )
 
-def _filter(page: Page) -> str:
-    terms = ["app = :app", "removed = 0"]
+    def pick(self, infos: list[ScheduleInfo]) -> list[ScheduleInfo]:
+        infos = [info for info in infos if info.blocked or not self.blocked]
+        if self.order == "name":
+            return sorted(infos, key=lambda info: info.name)[: self.limit]
+        coming = (info for info in infos if info.upcoming)
+        return sorted(coming, key=lambda info: (info.upcoming[0], info.name))[: self.limit]
+
+
+def _job_rows(tx: Tx, jobs: Jobs, page: Page) -> list[Row]:
+    rows = {row[1]: row for row in tx(f"{_SELECT} WHERE app = :app AND stored = 0")}
+    for name in jobs.keys() - rows.keys():  # No process has started with it yet.
+        unseen = ScheduleRow(0, name, name, 0, spec_of(jobs[name]), None, tx.now, None, 0, 0, 0, None, 0)
+        rows[name] = (*unseen, False)
+    return [rows[name] for name in page.shortlist(rows)]
+
+
+def _stored_rows(tx: Tx, page: Page) -> list[Row]:
     by_name = page.order == "name"
     name = "name" if by_name else "name || ''"  # Keeps the name from choosing the index.
+    terms, stuck = ["app = :app"], []
     if page.name is not None:
         terms.append("name = :name")
     if page.job is not None:
-        terms.append(f"{name} >= :job AND {name} < :past_job AND job = :job")
-    if page.kind is not None:
-        terms.append(f"stored = {int(page.kind == 'stored')}")
-    if page.search:
-        terms.append("{position}(LOWER(name), LOWER(:search)) > 0")
+        terms.append(f"{name} > :first AND {name} < :last")
     if page.after is not None:
         terms.append(f"{name} > :after")
-    if page.blocked and page.kind == "stored":  # Whatever else blocks one blocks its job too.
-        terms.append("(waiting = 1 OR removed = 1 OR broken IS NOT NULL)")
-    return " AND ".join(terms) + (" ORDER BY name" if by_name else " AND wake IS NOT NULL ORDER BY wake")
+    if page.search:
+        terms.append("{position}(LOWER(name), :search) > 0")
+    if page.blocked:  # Whatever else blocks one blocks its job too.
+        stuck = [(name,) for name, _ in stalls.stuck_schedules(tx)]
+        terms.append("name {in} ({array}(SELECT n.name FROM {rows: name text} n))")
+    order = "ORDER BY name" if by_name else f"AND wake IS NOT NULL AND {_NOT_PAUSED} ORDER BY wake"
+    return tx(
+        f"{_SELECT} WHERE {' AND '.join(terms)} AND stored + 0 = 1 AND removed = 0 {order} LIMIT :limit",
+        name=page.name,
+        first=f"{page.job}/",
+        last=f"{page.job}0",
+        after=page.after,
+        search=_folded(page.search or ""),
+        rows=to_json(stuck),
+        limit=page.limit,
+    )
 
 
-def _recent(runs_of: str) -> str:
-    return f"""(SELECT {{joined}}(id || ' ' || state, ',') FROM (
-                SELECT r.id, r.state FROM duly_runs r WHERE {runs_of}
-                ORDER BY r.id DESC LIMIT {RECENT}) newest)"""
+def _own_stall(row: ScheduleRow, schedule: Schedule, dropping: bool, now: float) -> str | None:
+    if row.paused or not schedule.enabled:
+        return None
+    if row.broken:
+        return f"it is broken: {row.broken}"
+    if row.cursor_at > now + stalls.AHEAD:
+        return stalls.in_the_future(row.cursor_at)
+    if row.busy and row.waiting and (tick_after(schedule, row.cursor_at) or now) < now:
+        return stalls.HELD
+    return stalls.DROPPING if dropping else None
+
+
+def _describe(found: Row, jobs: Jobs, stall: str | None, now: float, upcoming: int) -> ScheduleInfo:
+    row, dropping = ScheduleRow(*found[:-1]), found[-1]
+    kind: Kind = "stored" if row.stored else "job"
+    info = ScheduleInfo(row.name, row.job, kind, row.spec or None, paused=bool(row.paused), blocked=stall)
+    if not row.spec:
+        return info
+    try:
+        schedule = schedule_of(row.spec, jobs[row.name].schedule if row.name in jobs else None)
+        ticks = () if row.paused else schedule.upcoming(instant(max(now, row.cursor_at)))
+        return replace(
+            info,
+            timezone=str(schedule.tz),
+            calendar=schedule.open_on is not None,
+            upcoming=tuple(islice(ticks, upcoming)),
+            blocked=stall or _own_stall(row, schedule, dropping, now),
+            kwargs=read_kwargs(row.kwargs),
+        )
+    except Exception as error:  # A damaged row, or the user's calendar.
+        return replace(info, blocked=f"it is broken: {ascii(error)[:500]}")
+
+
+def _without_history(tx: Tx, jobs: Jobs, page: Page) -> list[ScheduleInfo]:
+    rows = _job_rows(tx, jobs, page) if "job" in page.kinds else []
+    rows += _stored_rows(tx, page) if "stored" in page.kinds else []
+    stalled = stalls.stalled_jobs(tx, jobs) if rows else {}
+    return page.pick([_describe(row, jobs, stalled.get(row[2]), tx.now, page.upcoming) for row in rows])
 
 
 def schedules(tx: Tx, jobs: Jobs, page: Page) -> list[ScheduleInfo]:
-    found = tx(
-        f"""SELECT {SCHEDULE_COLUMNS}, CASE WHEN stored = 1 THEN {_recent("r.schedule_id = s.id")}
-                                       ELSE {_recent("r.app = s.app AND r.job = s.job")} END
-            FROM duly_schedules s WHERE {_filter(page)} LIMIT :limit""",
-        **vars(page) | {"past_job": f"{page.job}0"},
-    )
-    recent = [
-        sorted(((int(run_id), state) for run_id, state in map(str.split, row[-1].split(","))), reverse=True)
-        if row[-1]
-        else []
-        for row in found
+    infos = _without_history(tx, jobs, page)
+    recent = history.recent(tx, [info.name for info in infos])
+    last = history.runs_by_id(tx, [runs[0][0] for runs in recent.values()])
+    return [
+        replace(info, last_run=last.get(runs[0][0]), recent=tuple(state for _, state in runs))
+        if (runs := recent.get(info.name))
+        else info
+        for info in infos
     ]
-    last = history.runs_by_id(tx, [runs[0][0] for runs in recent if runs])
-    stalled = stalls.stalled_jobs(tx, jobs) if found else {}
-    listed = []
-    for columns, runs in zip(found, recent, strict=True):
-        row = ScheduleRow(*columns[:-1])
-        info = ScheduleInfo(
-            name=row.name,
-            job=row.job,
-            kind="stored" if row.stored else "job",
-            schedule=row.spec or None,
-            paused=bool(row.paused),
-            blocked=stalled.get(row.job),
-            last_run=last.get(runs[0][0]) if runs else None,
-            recent=tuple(PUBLIC_STATES.get(state, "failed") for _, state in runs),
-        )
-        try:
-            declared = jobs[row.job].schedule if row.job in jobs and not row.stored else None
-            info = (
-                _with_timing(info, row, schedule_of(row.spec, declared), tx.now, page) if row.spec else info
-            )
-        except Exception as error:  # A damaged row, or the user's calendar.
-            info = replace(info, blocked=f"it is broken: {ascii(error)[:500]}")
-        listed.append(info)
-    return listed
-
-
-def _with_timing(
-    info: ScheduleInfo, row: ScheduleRow, schedule: Schedule, now: float, page: Page
-) -> ScheduleInfo:
-    blocked = info.blocked
-    if schedule.enabled and not row.paused and not blocked:
-        if row.cursor_at > now + stalls.AHEAD:
-            blocked = stalls.in_the_future(row.cursor_at)
-        elif row.busy and (tick_after(schedule, row.cursor_at) or now) < now:
-            blocked = stalls.HELD
-        elif row.busy and info.recent[:1] == ("missed",):
-            blocked = stalls.DROPPING
-    ticks = () if row.paused else schedule.upcoming(instant(max(now, row.cursor_at)))
-    return replace(
-        info,
-        timezone=str(schedule.tz),
-        calendar=schedule.open_on is not None,
-        upcoming=tuple(islice(ticks, page.upcoming)),
-        blocked=blocked,
-        kwargs=read_kwargs(row.kwargs),
-    )
 
 
 def stats(tx: Tx, jobs: Jobs) -> list[JobStats]:
     totals = history.totals(tx)
-    stuck = Counter(stalls.stuck_counts(tx))
-    shown = schedules(tx, jobs, Page(kind="job", limit=len(totals), upcoming=0))
-    blocked = {info.name for info in shown if info.blocked}
-    return [
-        JobStats(job, **totals.get(job, {}), blocked=max(stuck[job], int(job in blocked)))
-        for job in sorted({*totals, *jobs})
-    ]
+    names = sorted({*totals, *jobs})
+    blocked = Counter(job for _, job in stalls.stuck_schedules(tx))
+    page = Page(kinds=("job",), blocked=True, limit=len(names), upcoming=0)
+    blocked.update(info.name for info in _without_history(tx, jobs, page))
+    return [JobStats(job, **totals.get(job, {}), blocked=blocked[job]) for job in names]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from duly.policy import instant
 from duly.store.claims import LANES
 from duly.store.database import Tx
+from duly.store.processes import CLAIMED
 from duly.store.runs import Jobs
 
 # A cursor may be ahead by this much without anyone needing to know: small steps of the clock are routine.
@@ -13,6 +14,9 @@ AHEAD = 5
 UNDECLARED = "no live process declares it; start one, or `forget` the job if it has left the code"
 HELD = "its next tick is held by an earlier run that has not finished"
 DROPPING = "its ticks are being dropped, because an earlier run has not finished"
+# Of a schedule `s`.
+DROPS_TICKS = """busy > 0
+AND (SELECT r.state FROM duly_runs r WHERE r.schedule_id = s.id ORDER BY r.id DESC LIMIT 1) = 'missed' """
 
 
 def in_the_future(cursor: float) -> str:
@@ -63,14 +67,15 @@ def future_cursors(tx: Tx) -> dict[str, str]:
     return {job: in_the_future(cursor) for job, cursor in rows}
 
 
-def stuck_counts(tx: Tx) -> dict[str, int]:
-    """By job, how many schedules are held by a run or broken."""
-    return dict(
-        tx(
-            """SELECT job, COUNT(*) FROM duly_schedules
-               WHERE app = :app AND (waiting = 1 OR removed = 1 OR broken IS NOT NULL) AND removed = 0
-               AND paused = 0
-               AND (broken IS NOT NULL OR (busy > 0 AND wake IS NULL AND spec NOT IN ('', 'disabled')))
-               GROUP BY job"""
-        )
+def stuck_schedules(tx: Tx) -> list[tuple[str, str]]:
+    """The name and job of each stored schedule that is broken, or held up by a run of its own."""
+    return tx(
+        f"""SELECT name, job FROM duly_schedules
+            WHERE app = :app AND (waiting = 1 OR removed = 1 OR broken IS NOT NULL)
+            AND removed = 0 AND paused = 0 AND stored + 0 = 1
+            AND (broken IS NOT NULL OR (busy > 0 AND wake IS NULL AND spec <> 'disabled'))
+            UNION
+            SELECT name, job FROM duly_schedules s WHERE id {{in}} ({{array}}(
+                SELECT schedule_id FROM duly_runs WHERE app = :app AND {CLAIMED}))
+            AND removed + 0 = 0 AND paused = 0 AND stored + 0 = 1 AND {DROPS_TICKS}"""
     )

@@ -1,0 +1,53 @@
+"""A small shop's background work, to look at in the console: `duly run examples/demo.py --console 8000`.
+
+Stop it for half a minute and start it again. `take_payments` goes on where it left off, because jobs are kept
+in duly.db in the working directory.
+"""
+
+import asyncio
+import random
+
+from duly import App, Retry, Tick
+
+app = App("shop", grace=2)
+
+
+@app.local("@every 3s", at_start=True, description="Keeps this process's prices fresh.")
+async def warm_cache() -> None:
+    await asyncio.sleep(random.uniform(0.02, 0.1))
+
+
+@app.job("*/5 * * * * *", description="Covers every second exactly once, even across a restart.")
+def take_payments(tick: Tick) -> None:
+    caught_up = f", catching up on {tick.count} ticks" if tick.count > 1 else ""
+    line = f"Took the payments from {tick.since:%H:%M:%S} to {tick.at:%H:%M:%S} UTC{caught_up}"
+    print(line, flush=True)
+    tick.keep_output(line)
+
+
+@app.job("@every 10s", retry=Retry(attempts=2, delay=2), description="Flaky: the warehouse often hangs up.")
+async def sync_stock() -> None:
+    await asyncio.sleep(random.uniform(0.1, 0.8))
+    if random.random() < 0.4:
+        raise ConnectionError("the warehouse hung up")
+
+
+@app.job("@every 20s", description="Slow: it sometimes outlasts its interval, and holds the next tick.")
+async def rebuild_search() -> None:
+    await asyncio.sleep(random.uniform(8, 28))
+
+
+@app.job("CRON_TZ=Europe/Paris 0 2 1 * *", description="Bills the month that has just ended.")
+def send_invoices(tick: Tick) -> None:
+    tick.keep_output(f"Billed up to {tick.local_time:%Y-%m-%d %H:%M %Z}")
+
+
+@app.job(description="A sales report, at nine in each branch's own morning.")
+def report(branch: str = "all branches") -> None:
+    print(f"Sent the report for {branch}", flush=True)
+
+
+@app.job("@every 15s", description="Stores a schedule for each branch.")
+def sync_branches() -> None:
+    for branch, zone in {"tokyo": "Asia/Tokyo", "london": "Europe/London", "lima": "America/Lima"}.items():
+        report.schedule(branch, f"0 9 * * MON-FRI ({zone})", branch=branch)
