@@ -8,7 +8,7 @@ from duly.cron import Cron, CronError
 if TYPE_CHECKING:
     from duly import testing as testing
     from duly.app import App, run_scheduled_loop
-    from duly.errors import ConfigError, DatabaseError, LeaseLost, NotFound
+    from duly.errors import ConfigError, DatabaseError, GiveUp, LeaseLost, NotFound
     from duly.job import Job
     from duly.options import Retry
     from duly.records import Run
@@ -21,6 +21,7 @@ __all__ = [
     "Cron",
     "CronError",
     "DatabaseError",
+    "GiveUp",
     "Job",
     "LeaseLost",
     "NotFound",
@@ -36,6 +37,7 @@ _HOMES = {
     "App": "duly.app",
     "ConfigError": "duly.errors",
     "DatabaseError": "duly.errors",
+    "GiveUp": "duly.errors",
     "Job": "duly.job",
     "LeaseLost": "duly.errors",
     "NotFound": "duly.errors",

@@ -179,6 +179,10 @@ class App(Operations):
         """Whether somebody chose a database, rather than leaving it to the default."""
         return self._blueprint.client.named() is not None
 
+    def disconnect(self) -> None:
+        """Close idle database connections. The next use opens new ones."""
+        self._blueprint.client.close()
+
     @staticmethod
     def standalone(database: str | None = None) -> AbstractContextManager[None]:
         """Inside this, duly is the program: `database` overrides any other, and `duly.db` is the default."""

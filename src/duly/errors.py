@@ -23,6 +23,14 @@ class LeaseLost(RuntimeError):
     """The run has moved on (taken over or cancelled), so this attempt must roll back."""
 
 
+class GiveUp(Exception):
+    """A handler raises this to fail its run now, because another attempt would do no better."""
+
+
+class ChildError(Exception):
+    """A handler failed in its own process. The notes hold its traceback."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A suffix for an error message that names the nearest known word, if one is near."""
     from difflib import get_close_matches

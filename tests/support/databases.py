@@ -12,8 +12,10 @@ def connect(url):
     return psycopg.connect(url)
 
 
-def sql(url, statement):
+def sql(url, statement, *, autocommit=False):
     with closing(connect(url)) as connection:
+        if autocommit:
+            connection.autocommit = True
         cursor = connection.execute(statement)
         rows = cursor.fetchall() if cursor.description else []
         connection.commit()

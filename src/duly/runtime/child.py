@@ -21,7 +21,7 @@ from pathlib import Path
 from threading import Thread
 from typing import Any, BinaryIO, NamedTuple
 
-from duly.errors import ConfigError
+from duly.errors import ChildError, ConfigError, GiveUp
 from duly.host import Host
 from duly.runtime.tick import Tick
 
@@ -30,8 +30,8 @@ PATIENCE = 1.0
 importing_handler = False
 
 
-class ChildError(Exception):
-    """A handler failed in its process. The notes hold its traceback."""
+class _ChildGaveUp(ChildError, GiveUp):
+    pass
 
 
 class _Reference(NamedTuple):
@@ -123,11 +123,11 @@ class Child:
                     f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
                 )
                 raise ChildError(f"the handler's process {how}")
-            tick, summary, details = pickle.loads(reply.read_bytes())
+            tick, kind, summary, details = pickle.loads(reply.read_bytes())
         if isinstance(tick, Tick):
             self._kwargs["tick"]._adopt(tick)
         if summary:
-            error = ChildError(summary)
+            error = kind(summary)
             error.add_note(details)
             raise error
 
@@ -142,7 +142,7 @@ def serve(request: BinaryIO, reply: str) -> None:
     global importing_handler
     Thread(target=_die_with_parent, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    tick = summary = details = None
+    tick = kind = summary = details = None
     try:
         importing_handler = True
         host: Host = pickle.load(request)
@@ -156,9 +156,10 @@ def serve(request: BinaryIO, reply: str) -> None:
         with host.attempt():
             function(**kwargs)
     except BaseException as error:
+        kind = _ChildGaveUp if isinstance(error, GiveUp) else ChildError
         summary = "".join(traceback.format_exception_only(error)).strip()
         details = "".join(traceback.format_exception(error))
-    Path(reply + ".part").write_bytes(pickle.dumps((tick, summary, details)))
+    Path(reply + ".part").write_bytes(pickle.dumps((tick, kind, summary, details)))
     os.replace(reply + ".part", reply)
     for stream in (sys.stdout, sys.stderr):
         stream.flush()

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+from duly.errors import ChildError
 from duly.host import Host
 from duly.runtime.clock import Clock
 from duly.runtime.handler import Handler
@@ -73,7 +74,7 @@ class Work(ABC):
             line = f"TimeoutError: timed out after {self.handler.options.timeout:g} s"
         elif self.reason and self.cut_short():
             line = _INTERRUPTIONS[self.reason]
-        elif type(error).__name__ == "ChildError":
+        elif isinstance(error, ChildError):
             line = str(error)
         else:
             line = "".join(traceback.format_exception_only(type(error), error)).strip()
@@ -94,7 +95,7 @@ class Executor:
         self._host = host
         self._child_host = child_host
         self._resources = resources
-        self._tidies_up = type(host).after_async_attempt is not Host.after_async_attempt
+        self._hosted = type(host).async_attempt is not Host.async_attempt
         self._threads = Threads(self._loop)
         self._timeouts: dict[Work, asyncio.TimerHandle] = {}
         self._drained: asyncio.Event | None = None
@@ -109,13 +110,14 @@ class Executor:
                 handler.options.timeout, self.cancel, work, "timeout"
             )
         if handler.shape.is_async:
-            work.control = self._loop.create_task(self._await(work, None))
+            # Not `create_task`: an eager task factory would run the handler inside the caller.
+            work.control = asyncio.Task(self._await(work, None), loop=self._loop, name=handler.name)
         else:
             self._threads.start(partial(self._call, work), partial(self._after_call, work))
 
     def _begin(self, work: Work) -> Mapping[str, Any] | None:
         """The handler's arguments, or None if it is no longer to be called."""
-        if self.closed or work.reason not in (None, "timeout"):
+        if self.closed or (work.reason is not None and work.reason != "timeout"):
             return None
         work.started = self._now()
         kwargs, injected = work.kwargs(), work.handler.shape.injected
@@ -130,21 +132,23 @@ class Executor:
 
     async def _await(self, work: Work, awaitable: Awaitable[object] | None) -> None:
         try:
+            if awaitable is None and (kwargs := self._begin(work)) is not None:
+                awaitable = work.handler.function(**kwargs)
             if awaitable is not None:
-                await awaitable
-            elif (kwargs := self._begin(work)) is not None:
-                try:
-                    await work.handler.function(**kwargs)
-                finally:
-                    if self._tidies_up:
-                        work.control = None  # Too late to cancel.
-                        await self._host.after_async_attempt()
+                await (self._inside_host(work, awaitable) if self._hosted else awaitable)
         except GeneratorExit:
             raise
         except BaseException as error:
             work.error = error
         work.ended = self._now()
         self._finish(work)
+
+    async def _inside_host(self, work: Work, awaitable: Awaitable[object]) -> None:
+        async with self._host.async_attempt():
+            try:
+                await awaitable
+            finally:
+                work.control = None  # Too late to cancel.
 
     def _call(self, work: Work) -> Awaitable[object] | None:
         """In a thread. It fills in `work` itself, because the loop may be gone by the time it returns."""
@@ -172,7 +176,7 @@ class Executor:
         if awaitable is None:
             self._finish(work)
         else:
-            work.control = self._loop.create_task(self._await(work, awaitable))
+            work.control = asyncio.Task(self._await(work, awaitable), loop=self._loop)
 
     def _finish(self, work: Work) -> None:
         work.control = None

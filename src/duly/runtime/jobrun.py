@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from duly.client import Client
+from duly.errors import GiveUp
 from duly.policy import Period
 from duly.runtime.executor import Work
 from duly.runtime.handler import Handler
@@ -16,10 +17,6 @@ from duly.store.results import Result, complete
 from duly.store.rows import DAMAGE, RunRow, read_kwargs
 
 
-class DamagedRun(Exception):
-    """The stored row cannot be read, so another attempt would do no better."""
-
-
 @dataclass(frozen=True)
 class _Receipt:
     client: Client
@@ -27,8 +24,7 @@ class _Receipt:
     token: int
 
     def complete(self, connection: object | None) -> None:
-        self.client.require_connection(connection)
-        self.client.write(partial(complete, run_id=self.run_id, token=self.token), connection, "single")
+        self.client.complete(partial(complete, run_id=self.run_id, token=self.token), connection)
 
     async def acomplete(self, connection: object | None) -> None:
         self.client.require_connection(connection)
@@ -38,19 +34,13 @@ class _Receipt:
 
 
 class JobRun(Work):
-    __slots__ = ("_client", "_then", "row", "spec")
+    __slots__ = ("_client", "_then", "row")
 
     def __init__(
-        self,
-        handler: Handler,
-        row: RunRow,
-        spec: str | None,
-        client: Client,
-        then: Callable[["JobRun"], None],
+        self, handler: Handler, row: RunRow, client: Client, then: Callable[["JobRun"], None]
     ) -> None:
         Work.__init__(self, handler)
         self.row = row
-        self.spec = spec
         self._client = client
         self._then = then
 
@@ -61,11 +51,11 @@ class JobRun(Work):
         try:
             return {**self.handler.kwargs, **read_kwargs(self.row.kwargs)}
         except DAMAGE as error:
-            raise DamagedRun(f"the stored arguments cannot be read: {error}") from None
+            raise GiveUp(f"the stored arguments cannot be read: {error}") from None
 
     def make_tick(self) -> Tick:
         row = self.row
-        schedule = Schedule(self.spec) if self.spec else self.handler.schedule
+        schedule = Schedule(row.spec) if row.spec else self.handler.schedule
         return Tick(
             self._client.app,
             row.name,
@@ -87,7 +77,7 @@ class JobRun(Work):
         if outcome == "failed":
             result.error, result.traceback = self.failure()
             result.exception = self.error
-            result.retriable = not isinstance(self.error, DamagedRun)
+            result.retriable = not isinstance(self.error, GiveUp)
         if self.tick is not None:
             result.completing, result.output = self.tick._completing, self.tick._output
         return result

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from duly.host import Host
 from duly.records import Run
 from duly.runtime.threads import Threads
 from duly.store.results import Recorded
@@ -23,8 +24,9 @@ HOOK_BACKLOG = 100_000
 class _Delivery:
     """One hook's own queue, so that a slow hook delays neither ticks nor other hooks."""
 
-    def __init__(self, hook: Hook, threads: Threads) -> None:
+    def __init__(self, hook: Hook, host: Host, threads: Threads) -> None:
         self._hook = hook
+        self._host = host
         self._threads = threads
         self._runs: deque[Run] = deque()
         self._overflowed = False
@@ -42,14 +44,19 @@ class _Delivery:
     async def _deliver(self) -> None:
         on_loop = inspect.iscoroutinefunction(self._hook)
         while self._runs:
-            if rest := self._call() if on_loop else await self._threads.run(self._call):
+            if rest := self._call() if on_loop else await self._threads.run(self._call_in_thread):
                 try:
-                    await rest
+                    async with self._host.async_attempt():
+                        await rest
                 except (Exception, SystemExit, asyncio.CancelledError):
                     if self.task is not None and self.task.cancelling():
                         raise
                     log.exception("hook %r failed", self._hook)
         self.task, self._overflowed = None, False
+
+    def _call_in_thread(self) -> Awaitable[object] | None:
+        with self._host.attempt():
+            return self._call()
 
     def _call(self) -> Awaitable[object] | None:
         """Call the hook for each run, until one gives something to await."""
@@ -63,7 +70,8 @@ class _Delivery:
 
 
 class Reporter:
-    def __init__(self, on_run: list[Hook], on_missed: list[Hook]) -> None:
+    def __init__(self, on_run: list[Hook], on_missed: list[Hook], host: Host) -> None:
+        self._host = host
         self._on_run = on_run
         self._on_missed = on_missed
         self._threads = Threads(asyncio.get_running_loop())
@@ -128,7 +136,7 @@ class Reporter:
     def _call(self, hooks: list[Hook], run: Run) -> None:
         for hook in hooks:
             if id(hook) not in self._deliveries:
-                self._deliveries[id(hook)] = _Delivery(hook, self._threads)
+                self._deliveries[id(hook)] = _Delivery(hook, self._host, self._threads)
             self._deliveries[id(hook)].add(run)
 
     async def close(self, patience: float) -> None:

@@ -55,7 +55,7 @@ class Scheduler:
         self._timer = Timer(clock)
         client = blueprint.client
         self._executor = Executor(clock, client.host, client.host_for_child(), resources)
-        self._reporter = Reporter(blueprint.on_run, blueprint.on_missed)
+        self._reporter = Reporter(blueprint.on_run, blueprint.on_missed, client.host)
         self._worker: Worker | None = None
         self._syncing: asyncio.Task[None] | None = None
         self._stale = False

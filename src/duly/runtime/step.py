@@ -1,4 +1,4 @@
-"""One transaction of a worker: record results, enqueue what is due, and claim what there is room for."""
+"""One transaction of a worker: any of recording results, enqueueing what is due, and claiming."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -39,36 +39,35 @@ class Appetite:
 class Step:
     recorded: Recorded | None = None
     ticked: ticks.Ticked | None = None
-    claimed: list[tuple[RunRow, str | None]] = field(default_factory=list)
+    dealt_with: int = 0  # schedules and delayed runs that had come due
+    claimed: list[RunRow] = field(default_factory=list)
     offset: float = 0.0  # the database's clock, less this machine's
     next_due: float | None = None  # by the database's clock
-    progress: bool = False  # whether ticks or delayed runs were dealt with
     contended: bool = False  # whether there were runs to claim, and none was got
     cancelling: frozenset[int] = frozenset()
 
 
 def take_step(
-    tx: Tx, results: list[Result], appetite: Appetite | None, local_now: Callable[[], float]
+    tx: Tx,
+    process: str,
+    results: list[Result],
+    to_tick: Jobs | None,
+    appetite: Appetite | None,
+    local_now: Callable[[], float],
 ) -> Step:
-    now = tx.now
-    step = Step(offset=now - local_now())
+    step = Step(offset=tx.now - local_now())
     if results:
         step.recorded = record(tx, results)
-    if appetite is None:
-        return step
-    process = appetite.member.id
-    seen = claims.survey(tx, process)
-    if seen.next_tick is not None and seen.next_tick <= now:
-        step.ticked = ticks.advance(tx, appetite.jobs, process)
-        step.progress = step.ticked is not None
-    if seen.next_run is not None and seen.next_run <= now and claims.promote(tx, process):
-        step.progress = True
-    if step.progress:
+    if to_tick is not None:
+        rows = ticks.lock_due(tx, to_tick, process)
+        step.ticked = ticks.tick_rows(tx, to_tick, rows)
+        step.dealt_with = len(rows) + claims.promote(tx, process)
+        if step.dealt_with:
+            tx.announce()
+    if appetite is not None:
         seen = claims.survey(tx, process)
-        tx.announce()
-    if lanes := appetite.lanes(seen.lanes):
-        step.claimed = claims.claim(tx, process, appetite.token, lanes, appetite.free)
-        step.contended = not step.claimed or len(lanes) > claims.MOST_LANES
-    step.next_due = min((time for time in (seen.next_tick, seen.next_run) if time is not None), default=None)
-    step.cancelling = seen.cancelling
+        if lanes := appetite.lanes(seen.lanes):
+            step.claimed = claims.claim(tx, process, appetite.token, lanes, appetite.free)
+            step.contended = not step.claimed or len(lanes) > claims.MOST_LANES
+        step.next_due, step.cancelling = seen.next_due, seen.cancelling
     return step

@@ -8,6 +8,7 @@ from datetime import UTC
 from functools import partial
 from itertools import count
 
+from duly.errors import GiveUp
 from duly.policy import (
     RECHECK_BROKEN,
     Period,
@@ -34,6 +35,7 @@ BURST = 100
 HISTORY = 1000
 _RESULTS: tuple[State, ...] = ("succeeded", "failed", "missed")
 _ids = count(-1, -1)
+Plans = dict[tuple[object, ...], Plan]
 
 
 class Task:
@@ -139,7 +141,7 @@ class TaskRunner:
         for name in self.tasks.keys() - handlers.keys():
             self._retired[name] = task = self.tasks.pop(name)
             task.wake = task.backlog = None
-        plans: dict[tuple[object, ...], Plan] = {}
+        plans: Plans = {}
         for name, handler in handlers.items():
             task = self.tasks.get(name) or self._retired.pop(name, None) or Task(handler, now)
             if name in self.tasks and task.handler is handler:
@@ -187,9 +189,7 @@ class TaskRunner:
             warn_if_late(names + (" and others" if len(tasks) > 3 else ""), due, self._now())
         self._wake_some(due, tasks, 0, {})
 
-    def _wake_some(
-        self, due: float, tasks: list[Task], first: int, plans: dict[tuple[object, ...], Plan]
-    ) -> None:
+    def _wake_some(self, due: float, tasks: list[Task], first: int, plans: Plans) -> None:
         now = self._now()
         for task in tasks[first : first + BURST]:
             if task.wake == due:
@@ -198,7 +198,7 @@ class TaskRunner:
         if first + BURST < len(tasks):
             self._loop.call_soon(self._wake_some, due, tasks, first + BURST, plans if now - due < 0.5 else {})
 
-    def _look(self, task: Task, now: float, plans: dict[tuple[object, ...], Plan]) -> None:
+    def _look(self, task: Task, now: float, plans: Plans) -> None:
         """Start what is due, and sleep until the next tick. Tasks that are alike share one of `plans`."""
         handler = task.handler
         schedule, options, busy = handler.schedule, handler.options, task.unfinished > 0
@@ -281,7 +281,7 @@ class TaskRunner:
             run.log += (run.attempt(*run.failure()),)
             error, run.error = run.error, None  # A traceback keeps its frames, and all they refer to, alive.
             wait = backoff(run.handler.options.retry, len(run.log), run.period.gap)
-            if wait is not None and not self._executor.closed:
+            if wait is not None and not self._executor.closed and not isinstance(error, GiveUp):
                 run.due = self._now() + wait
                 self._reporter.attempt(run.record(), error)
                 self._timer.at(run.due, partial(self._retry, run))

@@ -3,6 +3,7 @@
 import asyncio
 import selectors
 from collections.abc import Callable, Sized
+from typing import Any
 from weakref import WeakMethod, ref
 
 from duly.runtime.clock import Clock
@@ -21,7 +22,7 @@ class _Selector(selectors.DefaultSelector):
         clock = self._clock
         if timeout == 0:
             return super().select(0)
-        if any(pool.unfinished for pool in clock.loop.pools):
+        if clock.loop.in_executors or any(pool.unfinished for pool in clock.loop.pools):
             wait = max(timeout, _QUIET_SECONDS) if timeout and clock.handlers_running() else None
         elif len(self.get_map()) > 1 and clock.handlers_running():
             wait = _QUIET_SECONDS
@@ -37,9 +38,16 @@ class _Loop(asyncio.SelectorEventLoop):
     def __init__(self, clock: "VirtualClock") -> None:
         self.virtual_clock = clock
         self.pools: list[Threads] = []
+        self.in_executors: set[asyncio.Future[Any]] = set()
         super().__init__(_Selector(clock))
         self._clock_resolution = 1e-6
         self.set_default_executor(DaemonExecutor(self))
+
+    def run_in_executor(self, *args: Any, **kwargs: Any) -> asyncio.Future[Any]:
+        future: asyncio.Future[Any] = super().run_in_executor(*args, **kwargs)
+        self.in_executors.add(future)
+        future.add_done_callback(self.in_executors.discard)
+        return future
 
     def time(self) -> float:
         return self.virtual_clock.monotonic()

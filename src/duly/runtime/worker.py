@@ -24,6 +24,7 @@ from duly.store.processes import Member
 from duly.store.prune import prune_runs, prune_schedules
 from duly.store.results import Recorded, Result
 from duly.store.rows import RunRow
+from duly.store.ticks import BATCH
 
 log = logging.getLogger("duly")
 
@@ -64,6 +65,8 @@ class Worker:
         self._recording: list[Result] = []
         self._look = asyncio.Event()
         self._record = self._look if self._database.one_writer else asyncio.Event()
+        self._tick = self._look if self._database.one_writer else asyncio.Event()
+        self._ticks_due = False
         self._left = asyncio.Event()
         self._unwatch = Event()
         self._tasks: list[asyncio.Task[None]] = []
@@ -71,7 +74,7 @@ class Worker:
         self._behind = False
         self._closing = False
         self._alarm = math.inf
-        self._patience = _SOON
+        self._idle_ticks = 0
         self._rechecks = 0
 
     @property
@@ -96,7 +99,7 @@ class Worker:
             raise
         self._renew_now = self._timer.went_back = self._clock.repeat(self._lease.beat, delay)
         self._client.changed = self.poke
-        pumps = [self._pump(self._look)] + ([] if self._record is self._look else [self._pump(self._record)])
+        pumps = map(self._pump, dict.fromkeys((self._tick, self._look, self._record)))
         self._tasks = [self._loop.create_task(work) for work in (self._prune(), *pumps)]
         if not self._clock.virtual:  # Nobody else can see a virtual clock.
             Thread(
@@ -127,7 +130,7 @@ class Worker:
         return Appetite(self._member, self._lease.jobs, self._token, free, room)
 
     async def _pump(self, signal: asyncio.Event) -> None:
-        """With one writer, one pump does everything in one commit. Otherwise results have their own."""
+        """Ticking, claiming and recording have a pump each or, with one writer, share one commit."""
         while await signal.wait() and not self._closing:
             signal.clear()
             results: list[Result] = []
@@ -135,9 +138,17 @@ class Worker:
                 results = self._recording = self._results
                 self._results = []
             appetite = self._appetite() if signal is self._look else None
-            if not results and appetite is None:
+            ticking = signal is self._tick and self._ticks_due and not self._lease.stopping
+            if not (results or appetite or ticking):
                 continue
-            work = partial(take_step, results=results, appetite=appetite, local_now=self._clock.now)
+            work = partial(
+                take_step,
+                process=self._member.id,
+                results=results,
+                to_tick=self._lease.jobs if ticking else None,
+                appetite=appetite,
+                local_now=self._clock.now,
+            )
             try:
                 step = await self._threads.run(partial(self._database.transact, work))
             except Exception as error:
@@ -152,6 +163,9 @@ class Worker:
                 self._lease.known_token = appetite.token
             if step and step.recorded:
                 self._after_record(step.recorded)
+            if step and step.ticked:
+                self._reporter.ticked(step.ticked)
+                self._after_tick(step.dealt_with)
             if step and appetite:
                 self._after_look(step)
             if step is None:
@@ -159,20 +173,26 @@ class Worker:
                 self._renew_now()  # It finds the runs of a claim whose reply was lost.
                 signal.set()
 
+    def _after_tick(self, dealt_with: int) -> None:
+        self._idle_ticks = 0 if dealt_with else min(self._idle_ticks + 1, 5)
+        self._ticks_due = dealt_with >= BATCH
+        if self._ticks_due:
+            self._tick.set()
+        if self._tick is not self._look:
+            self._look.set()
+
     def _after_look(self, step: Step) -> None:
         now = self._clock.now() + step.offset
-        for row, spec in step.claimed:
-            self._start(row, spec, now)
-        if step.ticked:
-            self._reporter.ticked(step.ticked)
+        for row in step.claimed:
+            self._start(row, now)
         if step.cancelling:
             for work in [work for work in self._running if work.row.id in step.cancelling]:
                 self._executor.cancel(work, "cancel")
         wake = step.next_due
-        if wake is not None and wake <= now and not step.progress:  # Another process has it locked.
-            wake, self._patience = now + self._patience, min(self._patience * 2, 0.5)
+        if wake is not None and wake <= now:  # If ticking finds nothing, another process has it locked.
+            wake = now + _SOON * self._idle_ticks**2
         else:
-            self._patience = _SOON
+            self._idle_ticks = 0
         self._rechecks = self._rechecks + 1 if step.contended else 0
         if 0 < self._rechecks <= 3:  # Runs that another process has locked may be left after all.
             wake = min(wake or math.inf, now + 0.25)
@@ -189,9 +209,10 @@ class Worker:
         if when == self._alarm:
             self._alarm = math.inf
             warn_if_late(f"app {self._client.app}", expected, self._clock.now())
-            self._look.set()
+            self._ticks_due = True
+            self._tick.set()
 
-    def _start(self, row: RunRow, spec: str | None, now: float) -> None:
+    def _start(self, row: RunRow, now: float) -> None:
         handler = self._handlers[row.job]
         limit = handler.options.limit
         if isinstance(row.start_by, float) and now > row.start_by:
@@ -199,7 +220,7 @@ class Worker:
         elif limit and self._running_by_job[row.job] >= limit:  # Enqueued before the job had its limit.
             self._add_result(Result(row, handler, "unstarted"))
         else:
-            work = JobRun(handler, row, spec, self._client, self._ended)
+            work = JobRun(handler, row, self._client, self._ended)
             self._running.add(work)
             if limit:
                 self._running_by_job[row.job] += 1

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from duly.store.database import Tx
 from duly.store.rows import RUN_COLUMNS, RunRow
-from duly.store.ticks import MINE
+from duly.store.ticks import BATCH, MINE
 
 MOST_LANES = 64
 DECLARED = "(SELECT 1 FROM duly_declared d WHERE d.process = :process AND d.job = r.job) = 1"
@@ -24,9 +24,9 @@ WITH RECURSIVE lanes (lane) AS (
 
 _SURVEY = f"""{LANES}
 SELECT 'lane', lane, CAST(NULL AS float8) FROM lanes WHERE lane IS NOT NULL
-UNION ALL SELECT 'tick', NULL, (SELECT wake FROM duly_schedules s
-                                WHERE app = :app AND wake IS NOT NULL AND {MINE} ORDER BY wake LIMIT 1)
-UNION ALL SELECT 'run', NULL, (SELECT due FROM duly_runs r
+UNION ALL SELECT 'due', NULL, (SELECT wake FROM duly_schedules s
+                               WHERE app = :app AND wake IS NOT NULL AND {MINE} ORDER BY wake LIMIT 1)
+UNION ALL SELECT 'due', NULL, (SELECT due FROM duly_runs r
                                WHERE app = :app AND state = 'delayed' AND {DECLARED} ORDER BY due LIMIT 1)
 UNION ALL SELECT 'cancel', NULL, id FROM duly_runs
           WHERE app = :app AND state = 'cancelling' AND state <> 'succeeded' AND state <> 'queued'
@@ -36,17 +36,16 @@ UNION ALL SELECT 'cancel', NULL, id FROM duly_runs
 
 class Survey(NamedTuple):
     lanes: list[str]  # those with runs that can start now
-    next_tick: float | None
-    next_run: float | None
+    next_due: float | None  # the soonest tick or delayed run
     cancelling: frozenset[int]  # the runs of this process that an operator has cancelled
 
 
 def survey(tx: Tx, process: str) -> Survey:
     rows = tx(_SURVEY, process=process)
-    times = {kind: time for kind, _, time in rows if isinstance(time, int | float)}
+    times = [time for kind, _, time in rows if kind == "due" and isinstance(time, int | float)]
     lanes = [lane for kind, lane, _ in rows if kind == "lane"]
     cancelling = frozenset(int(run_id) for kind, _, run_id in rows if kind == "cancel")
-    return Survey(lanes, times.get("tick"), times.get("run"), cancelling)
+    return Survey(lanes, min(times, default=None), cancelling)
 
 
 def promote(tx: Tx, process: str) -> int:
@@ -56,7 +55,7 @@ def promote(tx: Tx, process: str) -> int:
             f"""UPDATE duly_runs SET state = 'queued' WHERE id {{in}} ({{array}}(
                     SELECT id FROM duly_runs r
                     WHERE app = :app AND state = 'delayed' AND due <= :now AND {DECLARED}
-                    ORDER BY due LIMIT 2000 {{skip_locked}}))
+                    ORDER BY due LIMIT {BATCH} {{skip_locked}}))
                 RETURNING id""",
             process=process,
             now=tx.now,
@@ -81,13 +80,8 @@ def _claim_statement(lanes: int) -> str:
             CASE WHEN name <> job THEN (SELECT spec FROM duly_schedules s WHERE s.id = schedule_id) END"""
 
 
-def claim(
-    tx: Tx, process: str, token: int, room: Mapping[str, int], free: int
-) -> list[tuple[RunRow, str | None]]:
-    """Take up to `free` runs, best first, and at most `room[lane]` from a lane.
-
-    Each comes with its definition if it belongs to a stored schedule.
-    """
+def claim(tx: Tx, process: str, token: int, room: Mapping[str, int], free: int) -> list[RunRow]:
+    """Take up to `free` runs, best first, and at most `room[lane]` from a lane."""
     lanes = list(room) if len(room) <= MOST_LANES else random.sample(list(room), MOST_LANES)
     parameters: dict[str, object] = {}
     for n, lane in enumerate(lanes):
@@ -97,5 +91,4 @@ def claim(
         rows.sort(key=lambda row: (-row[0], row[1], row[2]))
     except TypeError:
         rows.sort(key=lambda row: row[2])  # A damaged row; it fails by itself when it starts.
-    make = RunRow._make
-    return [(make(row[:-1]), row[-1]) for row in rows]
+    return list(map(RunRow._make, rows))

@@ -1,7 +1,7 @@
 """What the transitions need of a database: transactions, and SQL with a few portable macros.
 
 Parameters are `:name`. `{macro}` is looked up in the dialect's table, and `{rows: a int, b text}` is a
-table with those columns, read from the JSON array of arrays in `:rows`; a short array ends in NULLs.
+table with those columns, made from the tuples in the parameter `rows`; a short tuple ends in NULLs.
 """
 
 import json
@@ -46,7 +46,13 @@ class Tx:
 
     def bulk(self, sql: str, rows: Iterable[object], **parameters: Any) -> list[Row]:
         """Run a statement over `rows`, which it reads as `{rows: ...}` or `{ids}`."""
-        return [row for batch in batches(rows) for row in self(sql, rows=to_json(batch), **parameters)]
+        found: list[Row] = []
+        for batch in batches(rows):
+            if "{rows:" in sql:
+                found += self(sql, rows=batch, **parameters)
+            else:
+                found += self(sql, ids=to_json(batch), **parameters)
+        return found
 
     @property
     def now(self) -> float:
@@ -83,7 +89,7 @@ class Database(ABC):
 
     @staticmethod
     @abstractmethod
-    def table_from_json(columns: list[tuple[str, str]]) -> str: ...
+    def table_of_rows(columns: list[tuple[str, str]]) -> str: ...
 
     @abstractmethod
     def __str__(self) -> str:
@@ -120,6 +126,6 @@ def _translate(dialect: type[Database], sql: str) -> str:
         if match[2] is None:
             return dialect.macros[match[1]]
         pairs = [column.split() for column in match[2].split(",")]
-        return dialect.table_from_json([(name, kind) for name, kind in pairs])
+        return dialect.table_of_rows([(name, kind) for name, kind in pairs])
 
     return dialect.spell(re.sub(r"\{(\w+)(?::([^}]+))?\}", expand, sql))

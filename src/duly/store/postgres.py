@@ -17,7 +17,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from duly.errors import ConfigError, DatabaseError, DatabaseUnavailable
-from duly.store.database import Database, Mode, Row, Tx
+from duly.store.database import Database, Mode, Row, Tx, to_json
 from duly.store.migrate import MIGRATIONS, migrate, stamp
 
 T = TypeVar("T")
@@ -60,13 +60,17 @@ class _Connection(psycopg.Connection[Row]):
             return done.value  # type: ignore[no-any-return]
 
     def run(self, sql: str, parameters: dict[str, Any]) -> list[Row]:
-        return _rows(self.reused.execute(sql, parameters))
+        return _rows(self.reused.execute(sql, _bound(parameters), binary=True))
 
     def was_dropped(self) -> bool:
         """An idle connection only has something to read when the server has closed it."""
         with _Selector() as selector:
             selector.register(self.fileno(), selectors.EVENT_READ)
             return bool(selector.select(0))
+
+
+def _bound(parameters: dict[str, Any]) -> dict[str, Any]:
+    return parameters | {"rows": to_json(parameters["rows"])} if "rows" in parameters else parameters
 
 
 def _rows(cursor: psycopg.Cursor[Row]) -> list[Row]:
@@ -83,7 +87,7 @@ class AsyncBridge:
     def run(self, sql: str, parameters: dict[str, Any]) -> list[Row]:
         async def execute() -> list[Row]:
             async with psycopg.AsyncCursor(self.connection, row_factory=tuple_row) as cursor:
-                await cursor.execute(sql, parameters)
+                await cursor.execute(sql, _bound(parameters))
                 return [] if cursor.rownumber is None else await cursor.fetchall()
 
         return asyncio.run_coroutine_threadsafe(execute(), self.loop).result()
@@ -93,7 +97,7 @@ class Postgres(Database):
     one_writer = False
     macros: ClassVar[dict[str, str]] = {
         "now": f"COALESCE(CAST(:virtual_now AS float8), {_CLOCK})",
-        "ids": "(SELECT CAST(translate(:rows, '[]', '{}') AS bigint[]))::bigint[]",
+        "ids": "(SELECT CAST(translate(:ids, '[]', '{}') AS bigint[]))::bigint[]",
         "in": "= ANY",
         "array": "ARRAY",
         "locked": "FOR NO KEY UPDATE",
@@ -152,7 +156,7 @@ class Postgres(Database):
         return re.sub(r"(?<!:):(\w+)", r"%(\1)s", sql)
 
     @staticmethod
-    def table_from_json(columns: list[tuple[str, str]]) -> str:
+    def table_of_rows(columns: list[tuple[str, str]]) -> str:
         picks = (f"CAST(e ->> {index} AS {kind}) AS {name}" for index, (name, kind) in enumerate(columns))
         return f"(SELECT {', '.join(picks)} FROM jsonb_array_elements(CAST(:rows AS jsonb)) e)"
 
@@ -248,7 +252,7 @@ class Postgres(Database):
             cursor = psycopg.Cursor(connection, row_factory=tuple_row)
 
             def execute(sql: str, parameters: dict[str, Any]) -> list[Row]:
-                return _rows(cursor.execute(sql, parameters, prepare=False))
+                return _rows(cursor.execute(sql, _bound(parameters), prepare=False))
 
         else:
             kind = f"{type(connection).__module__}.{type(connection).__name__}"

@@ -48,9 +48,10 @@ class RunRow(NamedTuple):
     started: float | None
     finished: float | None
     log: str | None
+    spec: str | None = None  # of its stored schedule; only a claim reads it
 
 
-RUN_COLUMNS = ", ".join(RunRow._fields)
+RUN_COLUMNS = ", ".join(RunRow._fields[:-1])
 
 
 def read_kwargs(text: str | None) -> dict[str, Any]:

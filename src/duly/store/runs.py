@@ -16,7 +16,7 @@ from duly.options import Options
 from duly.policy import Period, start_deadline, start_time
 from duly.records import Origin, Run
 from duly.schedule import Schedule
-from duly.store.database import Tx, to_json
+from duly.store.database import Tx
 from duly.store.rows import RUN_COLUMNS, RunRow, to_run
 
 # The `turn` of a run that must not overlap its schedule's others. Lower goes first.
@@ -141,7 +141,7 @@ def enqueue(tx: Tx, request: Request, arguments: list[str | None]) -> list[int]:
     """The ids, in the order of `arguments`. With a `unique` value there is one, perhaps an older run's."""
     parameters = request._asdict()
     while True:
-        rows = [row for part in _parts(arguments) for row in tx(_ENQUEUE, rows=to_json(part), **parameters)]
+        rows = [row for part in _parts(arguments) for row in tx(_ENQUEUE, rows=part, **parameters)]
         if not rows and request.unique is not None:
             rows = unfinished_twin(tx, request.job, request.unique)
         if rows or not arguments:  # Otherwise the twin finished in between.
@@ -157,11 +157,11 @@ def unfinished_twin(tx: Tx, job: str, unique: str) -> list[tuple[int]]:
     )
 
 
-def _parts(arguments: list[str | None]) -> Iterator[list[list[str | None]]]:
-    part: list[list[str | None]] = []
+def _parts(arguments: list[str | None]) -> Iterator[list[tuple[str | None]]]:
+    part: list[tuple[str | None]] = []
     size = 0
     for text in arguments:
-        part.append([text])
+        part.append((text,))
         size += 500 + len(text or "")
         if size > _LARGEST_STATEMENT:
             yield part

@@ -6,6 +6,8 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import groupby
 from threading import Event, RLock
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet
@@ -32,11 +34,27 @@ def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
+_STAGING = f"CREATE TEMP TABLE IF NOT EXISTS duly_rows ({', '.join(f'c{index}' for index in range(16))})"
+
+
+def _stage(cursor: sqlite3.Cursor, rows: list[Row]) -> None:
+    """Put rows where a statement can read them. Unpacking them from JSON takes three times as long."""
+    cursor.execute(_STAGING)
+    cursor.execute("DELETE FROM temp.duly_rows")
+    for width, alike in groupby(rows, len):
+        cursor.executemany(_staging_insert(width), alike)
+
+
+@cache
+def _staging_insert(width: int) -> str:
+    return f"INSERT INTO temp.duly_rows VALUES ({', '.join(['?'] * width + ['NULL'] * (16 - width))})"
+
+
 class SQLite(Database):
     one_writer = True
     macros: ClassVar[dict[str, str]] = {
         "now": "COALESCE(:virtual_now, ROUND((julianday('now') - 2440587.5) * 86400, 3))",
-        "ids": "SELECT value FROM json_each(:rows)",
+        "ids": "SELECT value FROM json_each(:ids)",
         "in": "IN",
         "array": "SELECT * FROM ",
         "locked": "",
@@ -70,9 +88,9 @@ class SQLite(Database):
         return sql
 
     @staticmethod
-    def table_from_json(columns: list[tuple[str, str]]) -> str:
-        picks = (f"json_extract(value, '$[{index}]') AS {name}" for index, (name, _) in enumerate(columns))
-        return f"(SELECT {', '.join(picks)} FROM json_each(:rows))"
+    def table_of_rows(columns: list[tuple[str, str]]) -> str:
+        picks = (f"c{index} AS {name}" for index, (name, _) in enumerate(columns))
+        return f"(SELECT {', '.join(picks)} FROM temp.duly_rows)"
 
     def __str__(self) -> str:
         return self._path
@@ -82,6 +100,8 @@ class SQLite(Database):
         cursor = sqlite3.Cursor(connection)
 
         def execute(sql: str, parameters: dict[str, Any]) -> list[Row]:
+            if "rows" in parameters:
+                _stage(cursor, parameters["rows"])
             return cursor.execute(sql, parameters).fetchall()
 
         return Tx(self, execute)

@@ -9,7 +9,7 @@ from duly.schedule import Schedule
 from duly.store.database import Tx
 from duly.store.runs import BACKFILL, LIVE, Declared, Jobs, NewRun, insert, insert_and_read, run_for
 
-BATCH = 2000
+BATCH = 500
 
 
 class ScheduleRow(NamedTuple):
@@ -160,8 +160,8 @@ def tick_rows(tx: Tx, jobs: Jobs, rows: list[ScheduleRow], *, last_chance: bool 
     return ticker.write()
 
 
-def advance(tx: Tx, jobs: Jobs, process: str) -> Ticked | None:
-    """Tick a batch of the schedules that are due. None if other processes have them all in hand."""
+def lock_due(tx: Tx, jobs: Jobs, process: str) -> list[ScheduleRow]:
+    """A batch of the schedules that are due, and that no other process has in hand."""
     found = tx(
         f"""SELECT {SCHEDULE_COLUMNS} FROM duly_schedules s
             WHERE app = :app AND wake IS NOT NULL AND wake <= :now AND {MINE}
@@ -169,5 +169,4 @@ def advance(tx: Tx, jobs: Jobs, process: str) -> Ticked | None:
         process=process,
         now=tx.now,
     )
-    rows = [row for row in map(ScheduleRow._make, found) if row.job in jobs]
-    return tick_rows(tx, jobs, rows) if rows else None
+    return [row for row in map(ScheduleRow._make, found) if row.job in jobs]
