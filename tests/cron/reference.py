@@ -41,6 +41,7 @@ class Reference:
         second, minute, hour, self.day, month, self.weekday, year = [*words, "*"][:7]
         self.tz = tz
         self.sunday = 1 if dialect in ("quartz", "aws") else 0
+        self.spring = dialect == "spring"
         self.either = dialect == "standard" and self.day[0] not in "*?" and self.weekday[0] not in "*?"
         self.seconds = expand(second, list(range(60)))
         self.minutes = expand(minute, list(range(60)))
@@ -86,11 +87,24 @@ class Reference:
             return weekday == read(name) and (day.day + 6) // 7 == int(n)
         if item.endswith("L"):
             return weekday == read(item[:-1]) and day.day + 7 > length
+        if self.spring:
+            return self._is_spring_day(item, day.isoweekday())
         if self.sunday == 0:  # The two items in which a 7 is not simply a 0.
             if item.startswith("7/"):
                 return weekday == 0
             item = item.replace("0-7", "0-6").replace("SUN-7", "0-6")
         return weekday in expand(item, list(range(7)), read)
+
+    def _is_spring_day(self, item: str, weekday: int) -> bool:
+        """Spring counts from Monday, 1, to Sunday, 7, and takes 0 for Sunday too."""
+        span, _, step = item.replace("?", "*").replace("*", "1-7").partition("/")
+        ends = [(WEEKDAYS.index(end) or 7) if end in WEEKDAYS else int(end) for end in span.split("-")]
+        if len(ends) == 1:
+            walk = list(range(ends[0], 8)) if step else ends
+        else:
+            first, last = ends[0] % 7, ends[1]
+            walk = list(range(first, last + 1)) or [*range(first, 7), *range(last + 1)]
+        return weekday in [n or 7 for n in walk[:: int(step or 1)]]
 
 
 def dates(first: date, last: date) -> Iterator[date]:

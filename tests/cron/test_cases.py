@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from duly import Cron, CronError
+from tests.cron.reference import Reference
 
 CASES = Path(__file__).resolve().parents[3] / "shared" / "cases"
 
@@ -186,3 +187,7 @@ def test_real_expressions_parse_or_get_a_remedy():
             cron = Cron(text, dialect=dialect)
             assert cron.next_after(datetime.fromisoformat("2027-01-01T00:00Z")), row
             assert Cron(str(cron)) == cron
+            if not text.startswith("@"):
+                reference = Reference(cron.expression, dialect=dialect)
+                first = cron.next_after(datetime.fromisoformat("2027-01-01T00:00Z"))
+                assert reference.has_date(first.date()) and first.time() in reference.times, row

@@ -6,6 +6,7 @@ how the fields combine, so those words are ours.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import groupby
 
 from cron_descriptor import DescriptionTypeEnum, ExpressionDescriptor  # type: ignore[import-untyped]
@@ -151,6 +152,7 @@ def _ends(run: list[int]) -> list[int]:
     return [run[0], run[-1]] if len(run) > 1 else run
 
 
+@lru_cache(maxsize=1024)
 def _wording(field: tuple[int, DescriptionTypeEnum], text: str) -> str:
     place, kind = field
     # Not zeros or stars in the time fields: the library words those differently beside one another.

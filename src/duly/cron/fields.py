@@ -19,16 +19,28 @@ MONTH_NAMES = (
 class Unit:
     """What one field counts: `size` values from `low`. Weekdays allow one more, as Sunday has two numbers.
 
-    `every` is the unit's letter in an `@every` interval, if it has one.
+    `every` is the unit's letter in an `@every` interval, if it has one. `star` is the first and last
+    value of `*`, if not the usual ones; names stand for values between those two.
     """
 
-    def __init__(self, name: str, low: int, high: int, names: tuple[str, ...] = (), every: str = "") -> None:
+    def __init__(
+        self,
+        name: str,
+        low: int,
+        high: int,
+        names: tuple[str, ...] = (),
+        every: str = "",
+        star: tuple[int, int] | None = None,
+    ) -> None:
         self.name, self.low, self.high = name, low, high
         self.size = len(names) or high - low + 1
         self.every = every
+        self.star = star or (low, low + self.size - 1)
         self.hint = f"{low}-{high}" + (" or " + f"{names[0][:3]}-{names[-1][:3]}".upper() if names else "")
         self.numbers: Mapping[str, int] = {
-            spelling.upper(): n for n, word in enumerate(names, low) for spelling in (word, word[:3])
+            spelling.upper(): n if n >= self.star[0] else n + self.size
+            for n, word in enumerate(names, low)
+            for spelling in (word, word[:3])
         }
 
 
@@ -39,6 +51,7 @@ DAY = Unit("day of month", 1, 31, every="d")
 MONTH = Unit("month", 1, 12, MONTH_NAMES)
 WEEKDAY = Unit("day of week", 0, 7, WEEKDAY_NAMES)
 WEEKDAY_FROM_ONE = Unit("day of week", 1, 7, WEEKDAY_NAMES)
+WEEKDAY_TO_SUNDAY = Unit("day of week", 0, 7, WEEKDAY_NAMES, star=(1, 7))
 YEAR = Unit("year", 1970, 9999)
 
 
@@ -132,19 +145,20 @@ def _expand(item: str, unit: Unit) -> list[int]:
     """The values of `*`, `n` or `a-b`, each with an optional `/step`."""
     span, slash, step_text = item.partition("/")
     step = _step(step_text, item, unit) if slash else 1
-    end_of_field = unit.low + unit.size - 1
     if span == "?" and not unit.name.startswith("day"):
         raise CronError(
             f"{unit.name} `?` is allowed only in the two day fields; write `*`, or if the fields are "
             'in another order name the dialect: "quartz", "spring" or "aws"'
         )
     if span in ("*", "?"):
-        start, end = unit.low, end_of_field
+        start, end = unit.star
     elif "-" in span:
         start, end = (_value(text, item, unit) for text in span.split("-", 1))
     else:
         start = _value(span, item, unit)
-        end = max(start, end_of_field) if slash else start
+        end = max(start, unit.star[1]) if slash else start
+    if unit is WEEKDAY_TO_SUNDAY and "-" in span and start == 7:
+        start = 0  # As in Spring, where `SUN-SUN` is every day.
     if end < start and unit is YEAR:
         raise CronError(f"year `{item}` runs backward; put the earlier year first")
     if end < start:

@@ -7,7 +7,17 @@ from typing import NamedTuple
 from duly.cron import fields
 from duly.cron.days import Days
 from duly.cron.errors import CronError
-from duly.cron.fields import HOUR, MINUTE, MONTH, SECOND, WEEKDAY, WEEKDAY_FROM_ONE, Unit, read_values
+from duly.cron.fields import (
+    HOUR,
+    MINUTE,
+    MONTH,
+    SECOND,
+    WEEKDAY,
+    WEEKDAY_FROM_ONE,
+    WEEKDAY_TO_SUNDAY,
+    Unit,
+    read_values,
+)
 from duly.cron.pattern import Pattern
 from duly.cron.zones import Zone, agreed_zone, find_zone, is_zone, zone_remedy
 
@@ -38,7 +48,7 @@ DIALECTS = {
     "spring": Dialect(
         {6: ([], ["*"])},
         "6 fields (second, minute, hour, day of month, month, day of week)",
-        WEEKDAY,
+        WEEKDAY_TO_SUNDAY,
         "both",
     ),
     "aws": Dialect(
