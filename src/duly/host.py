@@ -39,9 +39,6 @@ class Host:
         """Entered around each call of an `async def` handler."""
         return nullcontext()
 
-    async def after_async_attempt(self) -> None:
-        """Awaited after each call of an `async def` handler, however it ended."""
-
     def simulation(self) -> AbstractContextManager[object]:
         """Entered around a simulation on a scratch database, in the test's own thread."""
         return nullcontext()

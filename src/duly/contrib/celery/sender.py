@@ -15,7 +15,7 @@ UNTIL_SENT = Retry(attempts=LARGEST_NUMBER, delay=1, factor=2, cap=10)
 # A fault that is not the broker's, such as an argument that cannot be serialised, may never clear.
 _ATTEMPTS_FOR_OTHER_FAULTS = Retry().attempts
 # By Celery's defaults, a silent Redis holds a send for ever, and RabbitMQ can drop one unnoticed.
-_SAFE_TRANSPORT_OPTIONS = {
+_SAFE_TRANSPORT_OPTIONS: dict[str, dict[str, object]] = {
     "redis": {"socket_timeout": 30, "socket_connect_timeout": 5},
     "amqp": {"confirm_publish": True},
 }
@@ -48,9 +48,11 @@ class Sender:
 
     def _connection(self) -> Connection:
         """A new one for each send, so that none outlives a restart of the broker."""
-        connection: Connection = self._beat.app.connection_for_write()
-        safe = _SAFE_TRANSPORT_OPTIONS.get(connection.transport.driver_type, {})
-        return connection.clone(transport_options=safe | connection.transport_options)
+        connect = self._beat.app.connection_for_write
+        plain = connect()
+        safe = _SAFE_TRANSPORT_OPTIONS.get(plain.transport.driver_type, {})
+        connection: Connection = connect(transport_options=safe | plain.transport_options)
+        return connection
 
     def _entry_for(self, tick: Tick) -> ScheduleEntry:
         entry = copy(self._entry)

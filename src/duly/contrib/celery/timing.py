@@ -40,11 +40,11 @@ def _behaves_as(timing: object, base: type) -> bool:
 def _cron(entry: schedules.crontab) -> Cron:
     day, weekday = _field(entry.day_of_month, 1, 31), _field(entry.day_of_week, 0, 6)
     time = f"{_field(entry.minute, 0, 59)} {_field(entry.hour, 0, 23)}"
-    text = f"{time} {day} {_field(entry.month_of_year, 1, 12)} {weekday}"
+    month = _field(entry.month_of_year, 1, 12)
     if "*" in (day, weekday):
-        return Cron(text, tz=entry.tz)
-    # Celery needs both day fields to match, as Spring does.
-    return Cron(f"0 {text}", tz=entry.tz, dialect="spring")
+        return Cron(f"{time} {day} {month} {weekday}", tz=entry.tz)
+    # Celery needs both day fields to match, as Spring does. But Spring counts a weekday step from Monday.
+    return Cron(f"0 {time} {day} {month} {_listed(entry.day_of_week)}", tz=entry.tz, dialect="spring")
 
 
 def _field(values: set[int], low: int, high: int) -> str:
@@ -56,7 +56,11 @@ def _field(values: set[int], low: int, high: int) -> str:
         step = ordered[1] - ordered[0]
         if ordered == list(range(low, high + 1, step)):
             return "*" if step == 1 else f"*/{step}"
-    groups = groupby(enumerate(ordered), key=lambda pair: pair[1] - pair[0])
+    return _listed(values)
+
+
+def _listed(values: set[int]) -> str:
+    groups = groupby(enumerate(sorted(values)), key=lambda pair: pair[1] - pair[0])
     spans = [[value for _, value in group] for _, group in groups]
     return ",".join(str(span[0]) if len(span) == 1 else f"{span[0]}-{span[-1]}" for span in spans)
 

@@ -1,7 +1,8 @@
 """Django's side of `Host`: its database, its transactions and the life of its connections."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import django
@@ -13,6 +14,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils.connection import ConnectionProxy
 
 from duly.contrib.django.testing import SharedConnections, under_test
+from duly.contrib.django.thread import QueryThread
 from duly.contrib.django.url import url_of
 from duly.host import Host
 
@@ -60,14 +62,14 @@ class DjangoHost(Host):
     @asynccontextmanager
     async def async_attempt(self) -> AsyncIterator[None]:
         # As for an async view: the attempt's queries get a thread, and so connections, of their own.
-        async with ThreadSensitiveContext():
-            if shared := self._shared:
-                await sync_to_async(shared.adopt)()
+        shared = self._shared
+        with QueryThread(shared.attempt if shared else nullcontext) as thread:
             try:
-                yield
+                async with ThreadSensitiveContext(executor=thread):
+                    yield
             finally:
-                if not shared:
-                    await sync_to_async(connections.close_all)()
+                if thread.used and not shared:
+                    await asyncio.get_running_loop().run_in_executor(thread, connections.close_all)
 
     @contextmanager
     def simulation(self) -> Iterator[None]:

@@ -38,18 +38,13 @@ class SharedConnections:
         for database in self._databases:
             database.dec_thread_sharing()
 
-    def adopt(self) -> None:
-        """Make them the calling thread's."""
-        for database in self._databases:
-            connections[database.alias] = database
-
     @contextmanager
     def attempt(self) -> Iterator[None]:
         from django.test import TestCase
 
-        self.adopt()
         with self._turn, ExitStack() as commits:
             for database in self._databases:
+                connections[database.alias] = database
                 if database.in_atomic_block:  # A TestCase never commits, so the attempt's end stands in.
                     commits.enter_context(
                         TestCase.captureOnCommitCallbacks(using=database.alias, execute=True)

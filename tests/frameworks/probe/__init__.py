@@ -1,0 +1,1 @@
+"""A Django app that the tests install beside the example's."""
