@@ -30,7 +30,8 @@ def main(
         status = BAD_INPUT
     except click.UsageError as error:
         where = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
-        complain(" ".join(error.format_message().split()) + where)
+        message = " ".join(error.format_message().split())
+        complain(message + "." * (message[-1] not in ".?)") + where)
         status = BAD_INPUT
     except (CronError, ConfigError, NotFound) as error:
         for fault in getattr(error, "faults", [error]):

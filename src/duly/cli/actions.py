@@ -11,7 +11,7 @@ from duly.app import App
 from duly.cli.output import counted, json_option, print_json, printable, say, warn
 from duly.cli.target import Target, app_command
 from duly.cli.times import local, local_and_relative, read_time
-from duly.cli.viewing import zone_of
+from duly.cli.viewing import nobody_runs, zone_of
 from duly.errors import ConfigError
 from duly.records import ScheduleInfo
 
@@ -40,8 +40,8 @@ def _schedule(target: Target, name: str) -> ScheduleInfo:
 
 
 def _warn_if_unserved(app: App) -> None:
-    if not any(process.alive for process in app.processes()):
-        warn(f"no process is running `{app.name}` on {app.database_label}, so nothing runs until one starts")
+    if idle := nobody_runs(app):
+        warn(f"{idle}, so nothing runs until one starts")
 
 
 def _confirm(question: str) -> None:

@@ -1,5 +1,6 @@
 """`duly next`: what an expression means, and when it fires."""
 
+import os
 from datetime import UTC, datetime, tzinfo
 from itertools import islice
 
@@ -45,12 +46,10 @@ def explain(
     """
     try:
         schedule = Schedule(" ".join(words), tz=tz, dialect=dialect)
-    except CronError as error:
-        if len(words) == 1:
+    except CronError:
+        if not any(map(os.path.exists, words[1:])):
             raise
-        raise CronError(
-            f"{error}; put the expression in quotes, or the shell turns `*` into file names"
-        ) from None
+        raise CronError("the shell has turned `*` into file names; put the expression in quotes") from None
     now = datetime.now(UTC)
     after = now if start is None else read_time("--from", start, schedule.tz)
     times = list(islice(schedule.upcoming(after), count))

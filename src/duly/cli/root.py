@@ -54,7 +54,7 @@ class _Root(click.Group):
         if name not in self.list_commands(ctx):
             if ctx.resilient_parsing:
                 return None
-            ctx.fail(f"No command is named `{name}`{did_you_mean(name, _HOMES) or '.'}")
+            ctx.fail(f"No command is named `{name}`{did_you_mean(name, _HOMES)}")
         module, _, attribute = _HOMES[name].partition(":")
         command: click.Command = getattr(import_module(f"duly.cli.{module}"), attribute)
         return command

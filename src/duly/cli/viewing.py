@@ -1,6 +1,7 @@
 """The commands that read: `list`, `runs`, `show` and `status`. None of them creates a database."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import UTC, tzinfo
 from functools import cache
@@ -8,7 +9,17 @@ from functools import cache
 import click
 
 from duly.app import App
-from duly.cli.output import Cell, as_dict, json_option, print_json, print_table, say, state_cell, warn
+from duly.cli.output import (
+    Cell,
+    as_dict,
+    counted,
+    json_option,
+    print_json,
+    print_table,
+    say,
+    state_cell,
+    warn,
+)
 from duly.cli.target import Target, app_command
 from duly.cli.times import local_and_relative, relative, took
 from duly.cron.zones import find_zone
@@ -25,6 +36,13 @@ def zone_of(info: ScheduleInfo) -> tzinfo:
 
 def schedule_text(info: ScheduleInfo) -> str:
     return (info.schedule or "on demand") + " (with a calendar)" * info.calendar
+
+
+def nobody_runs(app: App) -> str | None:
+    """A warning if the app has jobs and no live process, which often means the wrong database."""
+    if app.database_label and not any(process.alive for process in app.processes()):
+        return f"no process is running `{app.name}` on {app.database_label}"
+    return None
 
 
 def _zones(app: App) -> Callable[[str], tzinfo]:
@@ -66,11 +84,19 @@ def list_schedules(
             state_cell(last.state, f" {relative(last.started_at or last.created_at, now)}")
             if (last := info.last_run)
             else "",
-            Cell(info.blocked or "", "red"),
+            state_cell("blocked") if info.blocked else "",
         ]
         for info in found
     ]
-    print_table(["name", "kind", "schedule", "next", "last run", "blocked"], rows)
+    print_table(["name", "kind", "schedule", "next", "last run", "state"], rows)
+    names_by_reason = defaultdict(list)
+    for info in found:
+        if info.blocked:
+            names_by_reason[info.blocked].append(info.name)
+    for reason, names in names_by_reason.items():
+        others = f" and {len(names) - 3:,} more" * (len(names) > 3)
+        click.echo()
+        say(f"Blocked: {', '.join(names[:3])}{others}: {reason}.", "red")
     if not found:
         say("No schedules.", err=True)
 
@@ -169,10 +195,10 @@ def status(target: Target, as_json: bool) -> int:
     """
     app = target.app
     processes, stats, now = app.processes(), app.stats(), app.now()
-    problems = [f"`{job.job}` is blocked" for job in stats if job.blocked]
-    problems += [f"`{job.job}` has failed runs" for job in stats if job.failed]
-    if app.database_label and not any(process.alive for process in processes):
-        problems.insert(0, f"no process is running `{app.name}` on {app.database_label}")
+    problems = [f"`{job.job}` is blocked; `list --blocked` says why" for job in stats if job.blocked]
+    if idle := nobody_runs(app):
+        problems = [idle]  # It blocks every job.
+    problems += [f"`{job.job}` has {counted(job.failed, 'failed run')}" for job in stats if job.failed]
     if as_json:
         print_json({"problems": problems, "processes": processes, "jobs": stats})
         return int(bool(problems))

@@ -1,6 +1,7 @@
 """Splits one line of a crontab into its schedule, user, command and input."""
 
 import re
+import unicodedata
 from typing import Literal, NamedTuple
 
 from duly.cron.fields import WEEKDAY
@@ -16,6 +17,9 @@ _DURATION = re.compile(r"(?i)(?:[0-9.]+[dhms])+")
 _ZONE = re.compile(r"\(?(UTC|GMT|[A-Z][a-z]+/[A-Z][\w/+-]*)\)?")
 # Known even where `duly check` runs on a machine that lacks them.
 _USUAL_USERS = {"root", "www-data", "nobody"}
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\s#.*""")
+# What word processors and web pages make of spaces, quotes and `--`.
+_PASTED = re.compile("[\u00a0\u202f\u200b\u2018\u2019\u201c\u201d]|(?<= )[\u2013\u2014](?=[A-Za-z])")
 _BARE_PERCENT = re.compile(r"\\.|%")
 
 
@@ -41,6 +45,11 @@ def split_line(text: str, syntax: Syntax) -> Line:
     command, stdin = _take_input(rest, syntax) if "%" in rest else (rest, "")
     if not command or command.startswith("#"):
         raise ConfigError(f"there is no command after `{' '.join(filter(None, [when, user]))}`")
+    if not command.isascii() and (pasted := _PASTED.search(_QUOTED.sub("", command))):
+        raise ConfigError(
+            f"the command has a {unicodedata.name(pasted[0]).lower()}, which the shell does not read "
+            "as it looks; retype it, or quote it if it is meant"
+        )
     return Line(when, user, command, stdin)
 
 
@@ -80,6 +89,8 @@ def _take_fields(text: str, syntax: Syntax) -> tuple[list[str], str]:
             "expected 5 fields (minute, hour, day of month, month, day of week) before the command, "
             f"but found {found}"
         )
+    if listed := next((word for word in words if word.endswith(",")), None):
+        raise ConfigError(f"the list `{listed}` is cut short; write it without spaces, as in `1,15`")
     sixth, after = _first_word(rest)
     if syntax.seconds is False or not _LAST_FIELD.fullmatch(sixth):
         return words, rest

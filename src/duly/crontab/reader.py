@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import stat
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -105,6 +106,8 @@ class Reader:
         if b"\0" in data:
             self._faults.append(f"{path}: the file is UTF-16 or binary; save it as UTF-8 text")
             return
+        if self._syntax.system and path.is_file() and path.stat().st_mode & stat.S_IWOTH:
+            self.warnings.append(f"{path}: anyone can write to this file, and so run commands as any user")
         self._variables = Variables()
         self._zone: tzinfo | None = None
         self._options: dict[str, Any] = {}

@@ -31,7 +31,8 @@ class CommandFailed(Exception):
 class _Output:
     """Logs what comes down a pipe for as long as anything holds it open, and keeps the end."""
 
-    def __init__(self, tick: Tick) -> None:
+    def __init__(self, tick: Tick, muted: Event) -> None:
+        self._muted = muted
         self._name = tick.name
         self._extra = {"job": tick.name, "tick": tick.at.isoformat(), "attempt": tick.attempt}
         self._tail = bytearray()
@@ -49,7 +50,7 @@ class _Output:
                     continue
                 self._tail += line
                 del self._tail[:-OUTPUT_KEPT]
-                if text := line.decode(errors="replace").rstrip():
+                if (text := line.decode(errors="replace").rstrip()) and not self._muted.is_set():
                     log.info("%s | %s", self._name, text, extra=self._extra)
 
     def catch_up(self) -> None:
@@ -85,11 +86,12 @@ class Shells:
     def __init__(self, kill_after: float) -> None:
         self._kill_after = kill_after
         self._groups: set[int] = set()
+        self._stopped = Event()
         self._watchers: set[asyncio.Task[None]] = set()
 
     async def run(self, command: Command, tick: Tick) -> None:
         """Ends when the shell does, whatever it has left in the background."""
-        output = _Output(tick)
+        output = _Output(tick, self._stopped)
         try:
             shell = command.start(output.pipe)
         except (OSError, ValueError) as error:
@@ -139,12 +141,14 @@ class Shells:
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
         """When the app has stopped, so do the processes that commands left in the background."""
+        self._stopped.clear()
         try:
             yield
         finally:
             for watcher in self._watchers:
                 watcher.cancel()
             await asyncio.gather(*map(self._end, list(self._groups)))
+            self._stopped.set()  # Python aborts if a thread is writing to stderr as it exits.
 
     def kill_all(self) -> None:
         for group in list(self._groups):
