@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from duly import Cron
-from duly.cron.notes import clock_change, surprises
+from duly.cron.notes import clock_change, coming_clock_changes, surprises
 from tests.cron.reference import Reference
 from tests.cron.samples import field
 
@@ -143,3 +143,20 @@ def test_clock_change_notes(text, fire, note):
     cron, fire_time = Cron(text, tz="Europe/Paris"), datetime.fromisoformat(f"2027-{fire}Z")
     assert cron.matches(fire_time)
     assert clock_change(cron, fire_time) == note
+
+
+@pytest.mark.parametrize(
+    ("text", "dates"),
+    [
+        ("30 2 * * * Europe/Paris", ["2027-03-28", "2027-10-31"]),
+        ("30 2 * 3 SUN#4 Europe/Paris", ["2027-03-28"]),
+        ("0 0 * * * America/Santiago", ["2027-09-05"]),
+        ("0 3 * * * Europe/Paris", []),
+        ("30 2 * * MON Europe/Paris", []),
+        ("*/5 * * * * Europe/Paris", []),
+        ("30 2 * * *", []),
+    ],
+)
+def test_the_clock_changes_of_the_coming_year(text, dates):
+    notes = coming_clock_changes(Cron(text), datetime.fromisoformat("2027-01-01T00:00Z"))
+    assert [note.split()[3].rstrip(":") for note in notes] == dates

@@ -99,8 +99,7 @@ def test_a_timeout_ends_the_whole_group(load):
     )
     with Simulation(crontab.app, START) as simulation:
         wait_until(Path("up").exists)
-        wait_until(lambda: simulation.advance(0.1) or simulation.runs()[0].state == "failed")
-        [run] = simulation.runs()
+        [run] = wait_until(lambda: simulation.advance(1) or simulation.runs())
         assert "timed out after 0.5 s" in run.error
         assert wait_until(lambda: ended(int(run.attempts[0].output)))
 

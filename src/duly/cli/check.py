@@ -1,7 +1,8 @@
 """`duly check`: is the app valid, and what will it do?"""
 
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 import click
 
@@ -16,6 +17,13 @@ from duly.records import ScheduleInfo
 from duly.schedule import Schedule
 
 
+class _Checked(NamedTuple):
+    info: ScheduleInfo
+    entry: Entry | None  # if it is a crontab's line
+    schedule: Schedule | None
+    notes: list[str]
+
+
 @app_command("APP", "APP --strict --json", "./crontab", "--system /etc/crontab")
 @click.option("--strict", is_flag=True, help="Exit with 1 if there is any warning.")
 @json_option
@@ -24,53 +32,60 @@ def check(target: Target, strict: bool, as_json: bool) -> int:
 
     It touches no database, and warns of schedules that may not do what they seem to.
     """
-    app, crontab = target.app, target.crontab
-    declared, now = app.declarations(), app.now()
-    if broken := [f"`{info.name}`: {info.blocked}" for info in declared if info.blocked]:
-        raise ConfigError("; ".join(broken))
-    entries = crontab.entries if crontab else {}
-    if crontab:
-        by_name = {info.name: info for info in declared}
-        declared = [by_name[name] for name in entries]
-    notes = cache(lambda text: _notes(text, now))
-    if as_json:
-        print_json([_json(info, entries.get(info.name), notes(info.schedule)) for info in declared])
-    else:
-        meaning = cache(lambda text: Schedule(text).describe() if text else "")
-        rows = [
-            [
-                info.name,
-                schedule_text(info) if entry is None else entry.when,
-                local_and_relative(info.next_at, zone_of(info), now),
-                meaning(info.schedule) if entry is None or info.next_at else "",
-                (entry and entry.command.user) or "",
-                entry.command.summary() if entry else "",
-            ]
-            for info in declared
-            for entry in [entries.get(info.name)]
-        ]
-        print_table(["name", "schedule", "next", "meaning", "user", "command"], rows)
-    warnings = [*crontab.warnings] if crontab else []
-    for info in declared:
-        subject = entries[info.name].place if crontab else info.name
-        warnings += [f"{subject}: {note}" for note in notes(info.schedule)]
-    if not declared:
+    now = target.app.now()
+    checked = _examine(target, now)
+    warnings = [*target.crontab.warnings] if target.crontab else []
+    for info, entry, _, notes in checked:
+        warnings += [f"{entry.place if entry else info.name}: {note}" for note in notes]
+    if not checked:
         warnings.append("nothing is declared, so nothing would run")
+    if as_json:
+        print_json([_json(item) for item in checked])
+    else:
+        _print(checked, now)
     for warning in warnings:
         warn(warning)
     if not as_json:
-        say(f"{counted(len(declared), 'schedule')} checked, {counted(len(warnings), 'warning')}.", err=True)
+        say(f"{counted(len(checked), 'schedule')} checked, {counted(len(warnings), 'warning')}.", err=True)
     return int(strict and bool(warnings))
 
 
-def _notes(text: str | None, now: datetime) -> list[str]:
-    cron = Schedule(text).cron if text else None
-    return [*surprises(cron), *coming_clock_changes(cron, now)] if cron else []
+def _examine(target: Target, now: datetime) -> list[_Checked]:
+    declared = {info.name: info for info in target.app.declarations()}
+    if broken := [f"`{name}`: {info.blocked}" for name, info in declared.items() if info.blocked]:
+        raise ConfigError("; ".join(broken))
+    entries = target.crontab.entries if target.crontab else {}
+    checked, notes = [], {}
+    for name in entries or declared:
+        info, entry = declared[name], entries.get(name)
+        schedule = entry.schedule if entry else Schedule(info.schedule) if info.schedule else None
+        if info.schedule not in notes:  # By text, since `*/7` gets a note and its equal as a list does not.
+            cron = schedule and schedule.cron
+            notes[info.schedule] = [*surprises(cron), *coming_clock_changes(cron, now)] if cron else []
+        checked.append(_Checked(info, entry, schedule, notes[info.schedule]))
+    return checked
 
 
-def _json(info: ScheduleInfo, entry: Entry | None, notes: list[str]) -> dict[str, object]:
+def _print(checked: list[_Checked], now: datetime) -> None:
+    meaning, when = cache(Schedule.describe), cache(partial(local_and_relative, now=now))
+    rows = [
+        [
+            info.name,
+            entry.when if entry else schedule_text(info),
+            when(info.next_at, zone_of(info)),
+            meaning(schedule) if schedule and schedule.enabled else "",
+            (entry and entry.command.user) or "",
+            entry.command.summary() if entry else "",
+        ]
+        for info, entry, schedule, _ in checked
+    ]
+    print_table(["name", "schedule", "next", "meaning", "user", "command"], rows)
+
+
+def _json(item: _Checked) -> dict[str, object]:
+    info, entry = item.info, item.entry
     found: dict[str, object] = {"name": info.name, "schedule": info.schedule, "next": info.next_at}
-    optional: dict[str, object] = {"notes": notes}
+    optional: dict[str, object] = {"notes": item.notes}
     if entry:
         found["command"] = entry.command.text
         if not entry.schedule.enabled:

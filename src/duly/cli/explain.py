@@ -87,5 +87,4 @@ def _print_times(times: list[datetime], zone: tzinfo, changes: dict[datetime, st
         ]
         for time in times
     ]
-    # Not fitted: loading Rich would take as long as all the rest.
-    print_table(["day", *zones, "when", "clock change"], rows, fit=False)
+    print_table(["day", *zones, "when", "clock change"], rows)

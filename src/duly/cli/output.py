@@ -1,15 +1,18 @@
 """Printing: tables and colour on a terminal, plain text in a pipe, and JSON."""
 
+import math
 import os
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import click
 
-# Fitting a table to the terminal takes about a millisecond a row.
-_MOST_ROWS_FITTED = 300
+# One long cell must not widen every line.
+_WIDEST_PADDED = 60
 STATE_COLOURS = {
     "succeeded": "green",
     "failed": "red",
@@ -75,41 +78,29 @@ def print_json(data: object) -> None:
     click.echo(json.dumps(data, default=plain, indent=2 if sys.stdout.isatty() else None))
 
 
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | Cell]], *, fit: bool = True) -> None:
-    """Columns that are empty all the way down are left out. `fit` wraps cells to a terminal's width."""
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | Cell]]) -> None:
+    """Empty columns are left out. Those that a terminal has no room for go below their row, labelled."""
     columns = [
         [Cell(heading.upper(), "bright_blue"), *map(_cell, values)]
         for heading, *values in zip(headings, *rows, strict=True)
     ]
     columns = [column for column in columns if any(cell.text for cell in column[1:])]
-    if not columns:
-        return
-    if fit and len(rows) <= _MOST_ROWS_FITTED and sys.stdout.isatty():
-        _print_fitted(columns)
-    else:
-        padded = [_padded(column) for column in columns[:-1]] + [[paint(*cell) for cell in columns[-1]]]
-        click.echo("\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True)))
+    widths = [max(len(cell.text) for cell in column) for column in columns]
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
+    fitting = max(1, sum(used - 2 <= room for used in accumulate(width + 2 for width in widths)))
+    paddings = [min(width, _WIDEST_PADDED) for width in widths[:fitting]]
+    labels = [paint(f"{column[0].text.lower()}:", "bright_black") for column in columns[fitting:]]
+    lines = []
+    for number, row in enumerate(zip(*columns, strict=True)):
+        padded = (paint(*cell) + " " * (n - len(cell.text)) for cell, n in zip(row, paddings, strict=False))
+        lines.append("  ".join(padded).rstrip())
+        below = zip(labels, row[fitting:], strict=True)
+        lines += [f"    {label} {paint(*cell)}" for label, cell in below if number and cell.text]
+    if lines:
+        click.echo("\n".join(lines))
 
 
 def _cell(value: str | Cell) -> Cell:
     if isinstance(value, str):
         return Cell(printable(value))
     return Cell(printable(value.text), value.colour if value.text else None)
-
-
-def _padded(column: list[Cell]) -> list[str]:
-    width = min(max(len(cell.text) for cell in column), 60)  # One long cell must not widen every line.
-    return [paint(text, colour) + " " * (width - len(text)) for text, colour in column]
-
-
-def _print_fitted(columns: list[list[Cell]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, pad_edge=False)
-    for heading, *_ in columns:
-        table.add_column(Text(heading.text, heading.colour or ""), overflow="fold")
-    for row in zip(*(column[1:] for column in columns), strict=True):
-        table.add_row(*(Text(text, colour or "") for text, colour in row))
-    Console().print(table)

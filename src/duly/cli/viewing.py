@@ -79,16 +79,16 @@ def list_schedules(
         [
             info.name,
             info.kind,
-            schedule_text(info),
-            state_cell("paused") if info.paused else local_and_relative(info.next_at, zone_of(info), now),
+            state_cell("paused" if info.paused else "blocked" if info.blocked else ""),
+            local_and_relative(info.next_at, zone_of(info), now),
             state_cell(last.state, f" {relative(last.started_at or last.created_at, now)}")
             if (last := info.last_run)
             else "",
-            state_cell("blocked") if info.blocked else "",
+            schedule_text(info),
         ]
         for info in found
     ]
-    print_table(["name", "kind", "schedule", "next", "last run", "state"], rows)
+    print_table(["name", "kind", "state", "next", "last run", "schedule"], rows)
     names_by_reason = defaultdict(list)
     for info in found:
         if info.blocked:
@@ -133,14 +133,14 @@ def runs(
             run.name,
             state_cell(run.state),
             local_and_relative(run.at, zone(run.name), now),
-            run.origin,
-            str(run.attempt),
             took(run.duration),
+            "" if run.origin == "tick" else run.origin,
+            str(run.attempt) if run.attempt > 1 else "",
             (run.error or "").partition("\n")[0][:200],
         ]
         for run in found
     ]
-    print_table(["id", "name", "state", "at", "origin", "attempts", "took", "error"], rows)
+    print_table(["id", "name", "state", "at", "took", "origin", "attempts", "error"], rows)
     if not found:
         remedy = "; a crontab's lines are jobs when --database is given" if target.crontab else ""
         why = f": tasks keep no history{remedy}" if only_tasks else f" in {app.database_label}"

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -55,11 +55,6 @@ class Entry:
     place: str = field(compare=False)
 
 
-@lru_cache(maxsize=4096)
-def _schedule(when: str, zone: tzinfo | None) -> Schedule:
-    return Schedule(when, tz=zone)
-
-
 class Reader:
     """One reading. `shared`: lines are jobs. `to_run`: their users must be ones this process can become."""
 
@@ -71,6 +66,7 @@ class Reader:
         self._shared = shared
         self._to_run = to_run
         self._machine_zone: tzinfo | None = None
+        self._schedule = cache(Schedule)
         self._unnamed: Counter[str] = Counter()
 
     def read(self, path: Path) -> None:
@@ -192,7 +188,7 @@ class Reader:
         when, local = line.when, options.pop("local", False)
         if when.lower() == "@reboot":
             when, local, options["at_start"] = "disabled", True, True
-        schedule = _schedule(when, self._zone_of(when))
+        schedule = self._schedule(when, tz=self._zone_of(when))
         shared = self._shared and not local
         if options:
             self._check(options, shared)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from duly.app import App
+from duly.crontab.command import Command
 from duly.crontab.lines import Syntax
 from duly.crontab.reader import CrontabError, Entry, Reader
 from duly.crontab.shells import Shells
@@ -46,14 +47,21 @@ class Crontab:
         self._path = Path(path)
         self._syntax = Syntax(system, seconds, percent)
         self._to_run = to_run
-        self._shells = Shells(kill_after)
-        self.kill_all = self._shells.kill_all
+        shells = Shells(kill_after)
+        self.kill_all = shells.kill_all
+        # Also those of lines since removed, whose runs may still be waiting.
+        self._commands: dict[str, Command] = {}
+
+        async def handler(tick: Tick) -> None:
+            await shells.run(self._commands[tick.name], tick)
+
+        self._handler = handler  # One for all lines, so that its signature is read once.
         self.app = App(
             Path(os.path.abspath(path)).name if app_name is None else app_name,
             database=database,
             concurrency=_CONCURRENCY,
             grace=grace,
-            lifespan=self._shells.lifespan,
+            lifespan=shells.lifespan,
         )
         self.entries: dict[str, Entry] = {}
         self.warnings: list[str] = []
@@ -76,9 +84,7 @@ class Crontab:
                 self._declare(entry)
 
     def _declare(self, entry: Entry) -> None:
-        async def command(tick: Tick) -> None:
-            await self._shells.run(entry.command, tick)
-
+        self._commands[entry.name] = entry.command
         options: dict[str, Any] = {
             "name": entry.name,
             "description": entry.command.summary(),
@@ -86,9 +92,9 @@ class Crontab:
         }
         if entry.shared:
             as_in_cron: dict[str, Any] = {"overlap": "skip", "retry": None, "if_interrupted": "fail"}
-            self.app.job(entry.schedule, **as_in_cron | options)(command)
+            self.app.job(entry.schedule, **as_in_cron | options)(self._handler)
         else:
-            self.app.local(entry.schedule, **options)(command)
+            self.app.local(entry.schedule, **options)(self._handler)
 
     async def reload(self) -> None:
         """Read the file again. If it is bad, log why and keep the lines that are in force."""
