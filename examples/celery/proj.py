@@ -32,5 +32,5 @@ def heartbeat(self):
 
 @celery_app.task(bind=True)
 def report(self, topic):
-    if redis.set(f"seen:{self.request.id}", 1, nx=True, ex=7 * 86400):
+    if redis.set(f"seen:{self.request.id}:{self.request.retries}", 1, nx=True, ex=7 * 86400):
         print(f"report on {topic}")

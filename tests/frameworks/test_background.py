@@ -1,6 +1,10 @@
 """`app.start()` in programs that fork, and in ones that end without stopping it."""
 
+import queue
+
 import pytest
+
+from duly import App, ConfigError
 
 PRELUDE = """
 import multiprocessing, os, sys, threading, time
@@ -134,3 +138,9 @@ except SystemExit as error:
     print("exit:", error)
 """
     assert run(script) == "exit: no key\n"
+
+
+def test_a_late_patch_by_gevent_is_an_error_and_not_a_hang(monkeypatch):
+    monkeypatch.setattr(queue, "SimpleQueue", queue._PySimpleQueue)
+    with pytest.raises(ConfigError, match="patch_all"):
+        App("patched").start()

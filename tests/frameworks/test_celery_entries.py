@@ -74,6 +74,14 @@ def test_a_crontab_fires_when_celerys_would_for_a_year(fields, zone):
     assert ours == list(takewhile(lambda time: time <= END, celerys_own_times(timing)))
 
 
+def test_clock_changes_follow_dulys_rules():
+    def utc(month, day, hour):
+        return datetime(2027, month, day, hour, tzinfo=UTC)
+
+    assert translated(crontab(30, 2), "Europe/Paris").next_after(utc(3, 28, 0)) == utc(3, 28, 1)
+    assert translated(crontab(0), "Europe/Paris").count(utc(10, 30, 23), utc(10, 31, 2)) == 3
+
+
 @pytest.mark.parametrize(
     ("timing", "fields", "zone", "expected"),
     [

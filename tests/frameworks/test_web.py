@@ -65,7 +65,16 @@ def check_console(client):
     assert client.post("/duly/api/schedules/slow/trigger", auth=("any", "sesame")).is_success
 
 
-@pytest.mark.parametrize("name", SERVERS)
+@pytest.mark.parametrize(
+    ("name", "url"),
+    [
+        ("uvicorn", "postgres"),
+        ("gunicorn", "sqlite"),
+        ("gunicorn-preload", "sqlite"),
+        ("gunicorn-preload", "postgres"),
+    ],
+    indirect=["url"],
+)
 def test_tasks_fire_in_each_worker_jobs_once_and_a_reload_loses_nothing(name, url, serve, tmp_path):
     server, address = serve(name, DULY_DATABASE_URL=url, CONSOLE_PASSWORD="sesame")
     app = operator(url)

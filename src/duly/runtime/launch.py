@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import logging
 import os
+import queue
 import signal
 import sys
 import threading
@@ -13,12 +14,14 @@ from contextlib import AbstractAsyncContextManager, suppress
 from types import FrameType
 from typing import Any, NamedTuple
 
+from duly.errors import ConfigError
 from duly.runtime import forking
 from duly.runtime.threads import DaemonExecutor, close_loop
 
 log = logging.getLogger("duly")
 
 Life = Callable[[], AbstractAsyncContextManager[object]]
+_QUEUE_AT_IMPORT = queue.SimpleQueue
 _POOL_THREADS = ("ThreadPoolExecutor", "asyncio_")
 
 
@@ -85,6 +88,11 @@ class Background:
 
     def _start(self) -> None:
         try:
+            if queue.SimpleQueue is not _QUEUE_AT_IMPORT:  # A greenlet would block the process on it.
+                raise ConfigError(
+                    "gevent patched the standard library after duly was imported; call "
+                    "gevent.monkey.patch_all() first, or leave out gunicorn's --preload"
+                )
             self._launch().result()
         except BaseException:
             self.stop()
