@@ -114,6 +114,7 @@ def test_a_line(load, line, flags, when, user, command, stdin):
         ("export PASSWORD=hunter2", "without `export`"),
         ("mysql -u me -phunter2 db", "not a schedule"),
         ("0 0 1, 15 * * run", "without spaces"),
+        ("\x1b[1m0 0 * * * run", "U+001B"),
         ("0 0 * * *", "no command"),
         ("@daily # later", "no command"),
         ("@every", "no command"),

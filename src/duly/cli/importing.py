@@ -24,7 +24,7 @@ def import_app(text: str) -> App:
     if not colon or not attribute.removesuffix("()").replace(".", "_").isidentifier() or text.endswith(".py"):
         source, attribute = text, ""
     sys.path.insert(0, os.getcwd())
-    with _users_errors(source):
+    with _users_errors(source), App.importing():
         if source.endswith(".py") and os.path.isfile(source):
             module = _import_file(Path(source).absolute())
         elif all(part.isidentifier() for part in source.split(".")) and not source.endswith(".py"):

@@ -11,7 +11,7 @@ from duly.crontab.machine import account
 
 _CRON_PATH = "/usr/bin:/bin"
 _PASSWORD = re.compile(
-    r"""(?i)(://[^\s:/@]*:(?=\S*@)|(?:password|passwd|pwd|secret|token)=)(?:'[^']*'|"[^"]*"|[^\s@&"']+)"""
+    r"""(?i)(://[^\s:/@]*:(?=\S{1,300}@)|(?:password|passwd|pwd|secret|token)=)(?:'[^']*'|"[^"]*"|[^\s@&"']+)"""
 )
 
 

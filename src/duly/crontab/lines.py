@@ -62,7 +62,7 @@ def _take_schedule(text: str, syntax: Syntax) -> tuple[str, str]:
     word, rest = _first_word(text)
     if word.lower() == "@every":
         words = [word]
-        while rest and (len(words) == 1 or _DURATION.fullmatch(_first_word(rest)[0])):
+        while rest and len(words) < 5 and (len(words) == 1 or _DURATION.fullmatch(_first_word(rest)[0])):
             word, rest = _first_word(rest)
             words.append(word)
     elif word.startswith("@") or word.lower() == "disabled":
@@ -80,6 +80,9 @@ def _take_fields(text: str, syntax: Syntax) -> tuple[list[str], str]:
     words, rest = parts[:5], "".join(parts[5:])
     # Counted here because the engine would quote a word of the command, which may hold a password.
     found = next((n for n, word in enumerate(words) if not _ANY_FIELD.fullmatch(word)), len(words))
+    if found < len(words) and not words[found].isprintable():
+        stray = next(char for char in words[found] if not char.isprintable())
+        raise ConfigError(f"the schedule holds the invisible character U+{ord(stray):04X}; retype it")
     if found == 0 or (text[0].isalpha() and text[0] != "H"):
         raise ConfigError(
             "this is not a schedule with a command, a NAME=value or a # comment; each takes one whole line"

@@ -26,7 +26,7 @@ LARGEST_FILE = 10_000_000
 LONGEST_LINE = 100_000
 
 _VARIABLE = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1\s*=\s*(.*)""")
-_OPTIONS = re.compile(r"(?i)#+\s*duly\s*:(.*)")
+_OPTIONS = re.compile(r"(?i)(?<!#)#+\s*duly\s*:(.*)")
 _COMMENTED_OUT = re.compile(r"#[#\s]*(?:@\w+\s|[0-9*][0-9*,/-]*\s+[0-9*])")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _PROGRAM = re.compile(

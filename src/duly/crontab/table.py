@@ -13,7 +13,7 @@ from duly.app import App
 from duly.crontab.command import Command
 from duly.crontab.lines import Syntax
 from duly.crontab.reader import CrontabError, Entry, Reader
-from duly.crontab.shells import Shells
+from duly.crontab.shells import DRAIN_SECONDS, Shells
 from duly.errors import ConfigError
 from duly.runtime.tick import Tick
 
@@ -61,6 +61,7 @@ class Crontab:
             database=database,
             concurrency=_CONCURRENCY,
             grace=grace,
+            unwind=kill_after + 2 * DRAIN_SECONDS,
             lifespan=shells.lifespan,
         )
         self.entries: dict[str, Entry] = {}
