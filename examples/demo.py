@@ -12,12 +12,12 @@ from duly import App, Retry, Tick
 app = App("shop", grace=2)
 
 
-@app.local("@every 3s", at_start=True, description="Keeps this process's prices fresh.")
+@app.local("@every 3s", description="Keeps this process's prices fresh.")
 async def warm_cache() -> None:
     await asyncio.sleep(random.uniform(0.02, 0.1))
 
 
-@app.job("*/5 * * * * *", description="Covers every second exactly once, even across a restart.")
+@app.job("*/5 * * * * *", description="Leaves no gap, even across a restart.")
 def take_payments(tick: Tick) -> None:
     caught_up = f", catching up on {tick.count} ticks" if tick.count > 1 else ""
     line = f"Took the payments from {tick.since:%H:%M:%S} to {tick.at:%H:%M:%S} UTC{caught_up}"
@@ -32,7 +32,7 @@ async def sync_stock() -> None:
         raise ConnectionError("the warehouse hung up")
 
 
-@app.job("@every 20s", description="Slow: it sometimes outlasts its interval, and holds the next tick.")
+@app.job("@every 20s", description="Slow: it can outlast its interval.")
 async def rebuild_search() -> None:
     await asyncio.sleep(random.uniform(8, 28))
 
@@ -42,7 +42,7 @@ def send_invoices(tick: Tick) -> None:
     tick.keep_output(f"Billed up to {tick.local_time:%Y-%m-%d %H:%M %Z}")
 
 
-@app.job(description="A sales report, at nine in each branch's own morning.")
+@app.job(description="Sales, at nine in each branch's zone.")
 def report(branch: str = "all branches") -> None:
     print(f"Sent the report for {branch}", flush=True)
 

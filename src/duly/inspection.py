@@ -16,6 +16,7 @@ from duly.options import whole
 from duly.policy import instant, tick_after
 from duly.records import (
     KINDS,
+    SLOTS,
     STATES,
     Health,
     JobStats,
@@ -38,8 +39,6 @@ from duly.store.ticks import schedule_of
 
 T = TypeVar("T")
 
-# A timeline is cut into this many slots, and a lane has at most one run in each.
-SLOTS = 100
 _LEAST_URGENT_FIRST = ("succeeded", "cancelled", "queued", "running", "missed", "failed")
 
 
@@ -166,7 +165,7 @@ class Inspection:
         after: str | None = None,
         limit: int = 20,
     ) -> list[Lane]:
-        """What ran and what will, thinned to one mark for each hundredth of the span. A failure always wins.
+        """What ran and what will, thinned to one mark for each 120th of the span. A failure always wins.
 
         The filters are those of `schedules`, but with none, stored schedules show only in their job's lane.
         """

@@ -12,6 +12,8 @@ Kind = Literal["task", "job", "stored"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 # How many results `ScheduleInfo.recent` holds.
 RECENT = 12
+# A timeline is cut into this many slots, and a lane has at most one run and one coming tick in each.
+SLOTS = 120
 
 
 @dataclass(frozen=True, slots=True)

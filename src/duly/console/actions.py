@@ -31,11 +31,12 @@ def ask_cancel(visit: Visit) -> Response:
 
 
 def ask_backfill(visit: Visit) -> Response:
-    end = visit.app.now().replace(second=0, microsecond=0)
-    start = end - timedelta(days=1)
+    """Unless it is given a span, it offers one of a few ticks."""
+    info, end = queries.schedule(visit), visit.app.now().replace(microsecond=0)
+    start = end - (info.upcoming[-1] - info.upcoming[0] if info.upcoming else timedelta(days=1))
     if visit.inputs.text("start"):
         start, end = visit.inputs.time("start"), visit.inputs.time("end")
-    return visit.page("backfill", info=queries.schedule(visit), start=start, end=end, count=None, error=None)
+    return visit.page("backfill", info=info, start=start, end=end, count=None, error=None)
 
 
 def trigger(visit: Visit) -> Response:

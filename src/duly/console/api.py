@@ -5,7 +5,7 @@ from typing import Any
 from starlette.responses import Response
 
 from duly.console import playground, queries
-from duly.console.visit import Visit, as_json
+from duly.console.visit import Visit, as_json, is_anonymous
 
 _PAGE = 100
 
@@ -49,11 +49,12 @@ def explain(visit: Visit) -> Response:
 def health(visit: Visit) -> Response:
     found = visit.app.health()
     details = {"running": found.running, "problems": found.problems}
-    anonymous = getattr(visit.request.state, "duly_anonymous", False)
+    anonymous = is_anonymous(visit.request)
     return as_json({"ok": found.ok} | ({} if anonymous else details), 200 if found.ok else 503)
 
 
 def trigger(visit: Visit) -> Response:
+    visit.inputs.only("name")
     return as_json({"run_id": visit.app.trigger(visit.inputs.required("name"))})
 
 
@@ -63,12 +64,14 @@ def pause(visit: Visit) -> Response:
 
 
 def resume(visit: Visit) -> Response:
+    visit.inputs.only("name", "reset")
     visit.app.resume(visit.inputs.required("name"), reset=visit.inputs.flag("reset"))
     return schedule(visit)
 
 
 def backfill(visit: Visit) -> Response:
     inputs = visit.inputs
+    inputs.only("name", "start", "end", "dry_run")
     dry_run = inputs.flag("dry_run")
     count = visit.app.backfill(
         inputs.required("name"), inputs.time("start"), inputs.time("end"), dry_run=dry_run

@@ -1,13 +1,17 @@
 """The geometry of the two charts. Positions are percentages, so that they fit any screen."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import pairwise
 from statistics import median
 
-from duly.records import Run
+from duly.records import SLOTS, Lane, Mark, Run
 
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _MOST_LABELS = 8
+_FEWEST_PLACES = 20  # Or the first few bars would be very wide.
 _LABEL_STEPS = (120, 1800, 7200, 21600, 172800)
 
 
@@ -18,6 +22,19 @@ class Axis:
 
     def x(self, time: datetime) -> float:
         return round(100 * (time - self.start) / (self.end - self.start), 2)
+
+    def place(self, lane: Lane) -> tuple[list[tuple[float, Mark]], list[tuple[float, datetime]]]:
+        """The lane's runs and its coming ticks, each after its position."""
+        past, coming = self._spread([mark.at for mark in lane.runs]), self._spread(lane.coming)
+        return list(zip(past, lane.runs, strict=True)), list(zip(coming, lane.coming, strict=True))
+
+    def _spread(self, times: Sequence[datetime]) -> list[float]:
+        """Times that were thinned are spaced evenly, or the gaps would pass for lost ticks."""
+        slot = (self.end - self.start) / SLOTS
+        if any(later - earlier < slot for earlier, later in pairwise(times)):
+            middle = slot / 2
+            times = [time - (time - _EPOCH) % slot + middle for time in times]
+        return [self.x(time) for time in times]
 
     def labels(self) -> list[tuple[float, str]]:
         """Round times, clear of the edges and of the mark for the present."""
@@ -54,7 +71,7 @@ def durations(runs: list[Run]) -> Durations | None:
     if not timed:
         return None
     longest = max(seconds for _, seconds in timed)
-    top, room = _round_up(longest), 100 / max(len(timed), 30)
+    top, room = _round_up(longest), 100 / max(len(timed), _FEWEST_PLACES)
     bars = [
         Bar(
             run,
@@ -62,7 +79,7 @@ def durations(runs: list[Run]) -> Durations | None:
             round(0.76 * room, 2),
             max(round(100 * seconds / top, 2), 1.5),
         )
-        for index, (run, seconds) in enumerate(timed)
+        for index, (run, seconds) in enumerate(timed, max(_FEWEST_PLACES - len(timed), 0))
     ]
     return Durations(bars, top, median(seconds for _, seconds in timed), longest)
 

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from duly.errors import ConfigError
+from duly.errors import ConfigError, did_you_mean
 
 C = TypeVar("C", bound=str)
 
@@ -26,6 +26,11 @@ class Inputs:
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         self._given = {name: str(value) for name, value in given.items() if value not in (None, "")}
+
+    def only(self, *names: str) -> None:
+        """For a write: a misspelt `dry_run` must not pass for an absent one."""
+        for name in self._given.keys() - names:
+            raise ConfigError(f"unknown parameter `{name}`{did_you_mean(name, names)}")
 
     def text(self, name: str) -> str | None:
         value = self._given.get(name)

@@ -61,7 +61,13 @@ def timeline(visit: Visit) -> Response:
 
 
 def runs(visit: Visit) -> Response:
-    return visit.page("runs", found=queries.runs(visit, _PAGE), states=_STATE_TABS)
+    return visit.page(
+        "runs",
+        found=queries.runs(visit, _PAGE),
+        states=_STATE_TABS,
+        jobs=visit.app.schedules(kind="job", limit=_PAGE, upcoming=0),
+        tasks=visit.app.schedules(kind="task", limit=_PAGE, upcoming=0),
+    )
 
 
 def run(visit: Visit) -> Response:

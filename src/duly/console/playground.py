@@ -6,8 +6,9 @@ from itertools import islice
 
 from duly.console.inputs import MOST_TICKS
 from duly.console.visit import Visit
+from duly.cron import Cron
 from duly.cron.notes import clock_change, surprises
-from duly.cron.parser import all_fields
+from duly.cron.parser import DIALECTS
 from duly.schedule import Schedule
 
 _FIELDS = ("second", "minute", "hour", "day of month", "month", "day of week", "year")
@@ -30,6 +31,13 @@ class Explanation:
     ticks: list[FireTime]
 
 
+def _fields(cron: Cron) -> dict[str, str]:
+    """The words by the name of their field. A macro has none."""
+    words = cron.expression.split()
+    padding = DIALECTS[cron.dialect].padding.get(len(words))
+    return dict(zip(_FIELDS[len(padding[0]) :], words, strict=False)) if padding else {}
+
+
 def explain(visit: Visit, expression: str, *, from_form: bool = False) -> Explanation:
     inputs = visit.inputs
     count = inputs.count("count", 10, MOST_TICKS)
@@ -37,14 +45,11 @@ def explain(visit: Visit, expression: str, *, from_form: bool = False) -> Explan
     zone = (inputs.text("tz") or "").strip() or None
     schedule = Schedule(expression, tz=zone, dialect=inputs.text("dialect") or "standard")
     cron = schedule.cron
-    fields = all_fields(cron.expression.split(), cron.dialect) if cron else ()
     return Explanation(
         schedule=str(schedule),
         description=schedule.describe(),
         timezone=str(schedule.tz),
-        fields={
-            name: text for name, text in zip(_FIELDS, fields, strict=False) if (name, text) != ("year", "*")
-        },
+        fields=_fields(cron) if cron else {},
         warnings=surprises(cron) if cron else [],
         ticks=[
             FireTime(at, at.astimezone(schedule.tz), clock_change(cron, at) if cron else None)

@@ -44,6 +44,11 @@ def is_api(request: Request) -> bool:
     return path_of(request).startswith("/api/")
 
 
+def is_anonymous(request: Request) -> bool:
+    """Whether it was let in without the token, because of what it asks for."""
+    return getattr(request.state, "duly_anonymous", False)
+
+
 def here(request: Request) -> str:
     """This page, in the form that `go_to` takes."""
     query = str(request.query_params)

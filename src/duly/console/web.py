@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Mount, Route
+from starlette.routing import Route
 from starlette.staticfiles import StaticFiles
 
 from duly.app import App
@@ -17,7 +17,7 @@ from duly.console import actions, api, pages
 from duly.console.guard import Authorize, Guard
 from duly.console.inputs import Inputs, read_inputs
 from duly.console.metrics import Metrics
-from duly.console.visit import Visit, as_json, is_api, templates
+from duly.console.visit import Visit, as_json, is_anonymous, is_api, templates
 from duly.cron import CronError
 from duly.errors import ConfigError, DatabaseError, NotFound
 
@@ -38,7 +38,6 @@ _READS: dict[str, View] = {
     "/runs/{id}": pages.run,
     "/runs/{id}/cancel": actions.ask_cancel,
     "/processes": pages.processes,
-    "/playground": pages.playground,
     "/api/schedules": api.schedules,
     "/api/schedules/{name:path}": api.schedule,
     "/api/timeline": api.timeline,
@@ -46,7 +45,6 @@ _READS: dict[str, View] = {
     "/api/runs/{id}": api.run,
     "/api/processes": api.processes,
     "/api/stats": api.stats,
-    "/api/playground": api.explain,
 }
 _WRITES: dict[str, View] = {
     "/schedule/trigger": actions.trigger,
@@ -62,6 +60,7 @@ _WRITES: dict[str, View] = {
     "/api/runs/{id}/retry": api.retry,
     "/api/runs/{id}/cancel": api.cancel,
 }
+_STATIC = StaticFiles(packages=[("duly.console", "static")])
 _STATUSES = {ConfigError: 400, CronError: 400, NotFound: 404, DatabaseError: 503}
 _STALLED = (
     "the scheduler did not answer, because something has blocked its event loop; it acts once it is free"
@@ -78,7 +77,7 @@ def _failure(visit: Visit, error: Exception) -> Response:
     elif status == 500:
         log.error("the console could not answer a request", exc_info=error)
         message = "the console ran into a fault; this process's log has the traceback"
-    if is_api(visit.request):
+    if is_api(visit.request) or is_anonymous(visit.request):  # A page would name the app.
         return as_json({"error": message}, status, headers)
     response = visit.page(
         "error",
@@ -96,6 +95,9 @@ def build(app: App, metrics: Metrics, authorize: Authorize, routes: Sequence[Rou
     async def fail(request: Request, error: Exception) -> Response:
         return _failure(Visit(app, request, Inputs({})), error)
 
+    async def static_file(request: Request) -> Response:
+        return await _STATIC.get_response(request.path_params["name"], request.scope)
+
     def route(method: str, path: str, view: View, turns: CapacityLimiter) -> Route:
         async def endpoint(request: Request) -> Response:
             try:
@@ -108,7 +110,7 @@ def build(app: App, metrics: Metrics, authorize: Authorize, routes: Sequence[Rou
 
     # Reads take turns, so that any number of viewers takes only one thread's share of the interpreter and
     # one database connection from the scheduler. Nothing that must get through waits behind them.
-    reads, writes, scrapes, probes = (CapacityLimiter(1) for _ in range(4))
+    reads, writes, trials, scrapes, probes = (CapacityLimiter(1) for _ in range(5))
     for name in templates.list_templates():  # Compiling one is slower than any page.
         templates.get_template(name)
     return Starlette(
@@ -116,9 +118,11 @@ def build(app: App, metrics: Metrics, authorize: Authorize, routes: Sequence[Rou
             *routes,
             *(route("GET", path, view, reads) for path, view in _READS.items()),
             *(route("POST", path, view, writes) for path, view in _WRITES.items()),
+            route("GET", "/playground", pages.playground, trials),
+            route("GET", "/api/playground", api.explain, trials),
             route("GET", "/metrics", metrics.scrape, scrapes),
             route("GET", "/healthz", api.health, probes),
-            Mount("/static", StaticFiles(packages=[("duly.console", "static")])),
+            Route("/static/{name}", static_file),
         ],
         middleware=[Middleware(Guard, authorize=authorize)],
         exception_handlers={HTTPException: fail, ConfigError: fail},

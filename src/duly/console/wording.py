@@ -22,7 +22,7 @@ def _parsed(info: ScheduleInfo) -> Schedule | None:
 def meaning(info: ScheduleInfo) -> str:
     if schedule := _parsed(info):
         return schedule.describe() + (", subject to its calendar" if info.calendar else "")
-    return "Cannot be read" if info.schedule else "On demand"
+    return "Cannot be read" if info.schedule or info.kind == "stored" else "On demand"
 
 
 def expression(info: ScheduleInfo) -> str | None:
@@ -37,9 +37,8 @@ def in_zone(time: datetime, info: ScheduleInfo) -> datetime:
 
 def clock(time: datetime, now: datetime | None = None) -> str:
     """With `now`, the date is left out if it is today's."""
-    if now and now.astimezone(time.tzinfo).date() == time.date():
-        return f"{time:%H:%M:%S %Z}"
-    return f"{time:%Y-%m-%d %H:%M:%S %Z}"
+    today = now and now.astimezone(time.tzinfo).date() == time.date()
+    return f"{time.isoformat(' ')[11 if today else 0 : 19]} {time.tzname()}"
 
 
 def duration(seconds: float | None) -> str:

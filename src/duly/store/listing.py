@@ -11,15 +11,14 @@ from duly.policy import instant, tick_after
 from duly.records import KINDS, JobStats, Kind, ScheduleInfo
 from duly.schedule import Schedule
 from duly.store import history, stalls
-from duly.store.database import Row, Tx, to_json
+from duly.store.database import Row, Tx
 from duly.store.rows import read_kwargs
 from duly.store.runs import Jobs
 from duly.store.schedules import spec_of
 from duly.store.ticks import SCHEDULE_COLUMNS, ScheduleRow, schedule_of
 
 _SELECT = f"SELECT {SCHEDULE_COLUMNS}, {stalls.DROPS_TICKS} FROM duly_schedules s"
-_NOT_PAUSED = """paused = 0
-AND job NOT IN (SELECT j.name FROM duly_schedules j WHERE j.app = :app AND j.stored = 0 AND j.paused = 1)"""
+_NOT_PAUSED = f"paused = 0 AND job NOT IN ({stalls.PAUSED_JOBS})"
 
 
 def _folded(text: str) -> str:
@@ -43,7 +42,7 @@ class Page:
 
     def shortlist(self, names: Iterable[str]) -> list[str]:
         """Of the names of tasks or jobs, those that may be on this page."""
-        for only in filter(None, (self.name, self.job)):
+        for only in {self.name, self.job} - {None}:
             names = [name for name in names if name == only]
         if self.after:
             names = [name for name in names if name > self.after]
@@ -72,7 +71,7 @@ def _job_rows(tx: Tx, jobs: Jobs, page: Page) -> list[Row]:
 def _stored_rows(tx: Tx, page: Page) -> list[Row]:
     by_name = page.order == "name"
     name = "name" if by_name else "name || ''"  # Keeps the name from choosing the index.
-    terms, stuck = ["app = :app"], []
+    terms = ["app = :app"]
     if page.name is not None:
         terms.append("name = :name")
     if page.job is not None:
@@ -82,8 +81,8 @@ def _stored_rows(tx: Tx, page: Page) -> list[Row]:
     if page.search:
         terms.append("{position}(LOWER(name), :search) > 0")
     if page.blocked:  # Whatever else blocks one blocks its job too.
-        stuck = [(name,) for name, _ in stalls.stuck_schedules(tx)]
-        terms.append("name {in} ({array}(SELECT n.name FROM {rows: name text} n))")
+        terms.append(f"name {{in}} ({{array}}(SELECT stuck.name FROM ({stalls.STUCK}) stuck))")
+        terms.append(_NOT_PAUSED)
     order = "ORDER BY name" if by_name else f"AND wake IS NOT NULL AND {_NOT_PAUSED} ORDER BY wake"
     return tx(
         f"{_SELECT} WHERE {' AND '.join(terms)} AND stored + 0 = 1 AND removed = 0 {order} LIMIT :limit",
@@ -92,7 +91,6 @@ def _stored_rows(tx: Tx, page: Page) -> list[Row]:
         last=f"{page.job}0",
         after=page.after,
         search=_folded(page.search or ""),
-        rows=to_json(stuck),
         limit=page.limit,
     )
 
@@ -109,11 +107,12 @@ def _own_stall(row: ScheduleRow, schedule: Schedule, dropping: bool, now: float)
     return stalls.DROPPING if dropping else None
 
 
-def _describe(found: Row, jobs: Jobs, stall: str | None, now: float, upcoming: int) -> ScheduleInfo:
+def _describe(found: Row, jobs: Jobs, stalled: dict[str, str], now: float, upcoming: int) -> ScheduleInfo:
     row, dropping = ScheduleRow(*found[:-1]), found[-1]
+    stall = stalled.get(row.job)
     kind: Kind = "stored" if row.stored else "job"
     info = ScheduleInfo(row.name, row.job, kind, row.spec or None, paused=bool(row.paused), blocked=stall)
-    if not row.spec:
+    if not row.spec and not row.stored:
         return info
     try:
         schedule = schedule_of(row.spec, jobs[row.name].schedule if row.name in jobs else None)
@@ -131,10 +130,12 @@ def _describe(found: Row, jobs: Jobs, stall: str | None, now: float, upcoming: i
 
 
 def _without_history(tx: Tx, jobs: Jobs, page: Page) -> list[ScheduleInfo]:
-    rows = _job_rows(tx, jobs, page) if "job" in page.kinds else []
-    rows += _stored_rows(tx, page) if "stored" in page.kinds else []
-    stalled = stalls.stalled_jobs(tx, jobs) if rows else {}
-    return page.pick([_describe(row, jobs, stalled.get(row[2]), tx.now, page.upcoming) for row in rows])
+    infos = []
+    for kind in {"job", "stored"}.intersection(page.kinds):
+        if rows := _job_rows(tx, jobs, page) if kind == "job" else _stored_rows(tx, page):
+            stalled = stalls.stalled_jobs(tx, jobs, any_queue=kind == "job")
+            infos += [_describe(row, jobs, stalled, tx.now, page.upcoming) for row in rows]
+    return page.pick(infos)
 
 
 def schedules(tx: Tx, jobs: Jobs, page: Page) -> list[ScheduleInfo]:
@@ -152,7 +153,7 @@ def schedules(tx: Tx, jobs: Jobs, page: Page) -> list[ScheduleInfo]:
 def stats(tx: Tx, jobs: Jobs) -> list[JobStats]:
     totals = history.totals(tx)
     names = sorted({*totals, *jobs})
-    blocked = Counter(job for _, job in stalls.stuck_schedules(tx))
+    blocked = Counter(stalls.stuck_counts(tx))
     page = Page(kinds=("job",), blocked=True, limit=len(names), upcoming=0)
     blocked.update(info.name for info in _without_history(tx, jobs, page))
     return [JobStats(job, **totals.get(job, {}), blocked=blocked[job]) for job in names]

@@ -14,9 +14,19 @@ AHEAD = 5
 UNDECLARED = "no live process declares it; start one, or `forget` the job if it has left the code"
 HELD = "its next tick is held by an earlier run that has not finished"
 DROPPING = "its ticks are being dropped, because an earlier run has not finished"
+PAUSED_JOBS = "SELECT j.name FROM duly_schedules j WHERE j.app = :app AND j.stored = 0 AND j.paused = 1"
 # Of a schedule `s`.
 DROPS_TICKS = """busy > 0
 AND (SELECT r.state FROM duly_runs r WHERE r.schedule_id = s.id ORDER BY r.id DESC LIMIT 1) = 'missed' """
+# The stored schedules that are broken or held up by a run of their own, found without reading the others.
+STUCK = f"""
+SELECT name, job FROM duly_schedules
+WHERE app = :app AND (waiting = 1 OR removed = 1 OR broken IS NOT NULL) AND removed + 0 = 0 AND paused = 0
+AND stored + 0 = 1 AND (broken IS NOT NULL OR (busy > 0 AND wake IS NULL AND spec <> 'disabled'))
+UNION
+SELECT name, job FROM duly_schedules s
+WHERE id {{in}} ({{array}}(SELECT schedule_id FROM duly_runs WHERE app = :app AND {CLAIMED}))
+AND removed + 0 = 0 AND paused = 0 AND stored + 0 = 1 AND {DROPS_TICKS}"""
 
 
 def in_the_future(cursor: float) -> str:
@@ -26,8 +36,11 @@ def in_the_future(cursor: float) -> str:
     )
 
 
-def stalled_jobs(tx: Tx, jobs: Jobs) -> dict[str, str]:
-    """The jobs that nobody declares, or whose runs are in a queue that nobody serves, with the reason."""
+def stalled_jobs(tx: Tx, jobs: Jobs, *, any_queue: bool = True) -> dict[str, str]:
+    """The jobs that nobody declares, or whose queue nobody serves, with the reason.
+
+    `any_queue` counts the queues that their runs were sent to, as well as their own.
+    """
     servers: defaultdict[str, list[list[str] | None]] = defaultdict(list)
     for job, concurrency, queues in tx(
         """SELECT d.job, p.concurrency, p.queues
@@ -40,7 +53,7 @@ def stalled_jobs(tx: Tx, jobs: Jobs) -> dict[str, str]:
         (name, jobs[name].options.queue if name in jobs else None)
         for (name,) in tx("SELECT name FROM duly_schedules WHERE app = :app AND stored = 0 AND paused = 0")
     ]
-    for (lane,) in tx(f"{LANES} SELECT lane FROM lanes WHERE lane IS NOT NULL"):
+    for (lane,) in tx(f"{LANES} SELECT lane FROM lanes WHERE lane IS NOT NULL") if any_queue else ():
         # What nobody takes ends up at the head of its lane.
         heads = tx(
             """SELECT DISTINCT job FROM (SELECT job FROM duly_runs WHERE app = :app AND state = 'queued'
@@ -67,15 +80,8 @@ def future_cursors(tx: Tx) -> dict[str, str]:
     return {job: in_the_future(cursor) for job, cursor in rows}
 
 
-def stuck_schedules(tx: Tx) -> list[tuple[str, str]]:
-    """The name and job of each stored schedule that is broken, or held up by a run of its own."""
-    return tx(
-        f"""SELECT name, job FROM duly_schedules
-            WHERE app = :app AND (waiting = 1 OR removed = 1 OR broken IS NOT NULL)
-            AND removed = 0 AND paused = 0 AND stored + 0 = 1
-            AND (broken IS NOT NULL OR (busy > 0 AND wake IS NULL AND spec <> 'disabled'))
-            UNION
-            SELECT name, job FROM duly_schedules s WHERE id {{in}} ({{array}}(
-                SELECT schedule_id FROM duly_runs WHERE app = :app AND {CLAIMED}))
-            AND removed + 0 = 0 AND paused = 0 AND stored + 0 = 1 AND {DROPS_TICKS}"""
+def stuck_counts(tx: Tx) -> dict[str, int]:
+    """By job, how many of its stored schedules are stuck."""
+    return dict(
+        tx(f"SELECT job, COUNT(*) FROM ({STUCK}) stuck WHERE job NOT IN ({PAUSED_JOBS}) GROUP BY job")
     )

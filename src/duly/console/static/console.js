@@ -79,6 +79,7 @@ async function show(url) {
   const number = ++latest;
   const main = await fetchMain(url);
   if (!main || number !== latest) return;
+  document.title = main.ownerDocument.title;
   setClock(main);
   morph($("#main"), main);
 }
@@ -91,10 +92,15 @@ function keepRefreshing(button) {
     button.ariaPressed = live;
     button.textContent = live ? "Live" : "Paused";
   });
+  // A row must not slide away under a pointer that is about to press its button.
+  let aimedAt = 0;
+  document.addEventListener("pointermove", (event) => {
+    if (event.target.closest(".list .actions")) aimedAt = Date.now();
+  });
   (async () => {
     for (;;) {
       await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
-      if (live && !document.hidden) await show(location.href);
+      if (live && !document.hidden && Date.now() - aimedAt > REFRESH_MS) await show(location.href);
     }
   })();
 }
