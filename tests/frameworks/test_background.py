@@ -144,3 +144,24 @@ def test_a_late_patch_by_gevent_is_an_error_and_not_a_hang(monkeypatch):
     monkeypatch.setattr(queue, "SimpleQueue", queue._PySimpleQueue)
     with pytest.raises(ConfigError, match="patch_all"):
         App("patched").start()
+
+
+@pytest.mark.parametrize("error", ["SystemExit", "KeyboardInterrupt"])
+def test_a_handler_cannot_end_the_background_loop(run, error):
+    script = f"""
+import asyncio
+
+async def interrupt():
+    raise {error}
+
+@app.local("disabled")
+async def rude():
+    await asyncio.create_task(interrupt())
+
+with app:
+    app.trigger("rude")
+    while not app.runs("rude", "failed"):
+        time.sleep(0.01)
+    print("running:", app.health().running)
+"""
+    assert "running: True" in run(script)

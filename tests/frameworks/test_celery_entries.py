@@ -120,6 +120,7 @@ def test_every_entry_that_cannot_be_translated_is_refused_by_name():
         "custom": ({"schedule": Weekdays()}, "`Weekdays` schedule"),
         "clock": ({"schedule": crontab(nowfun=datetime.now)}, "`nowfun`"),
         "fraction": ({"schedule": 0.5}, "whole"),
+        "endless": ({"schedule": float("inf")}, "infinity"),
         "odd": ({"schedule": timedelta(days=3), "relative": True}, "use crontab"),
         "misspelt": ({"schedule": 5, "kwarg": {}}, "did you mean `kwargs`"),
         "comma": ({"schedule": 5, "args": "abc"}, "(value,)"),
@@ -136,6 +137,11 @@ def test_every_entry_that_cannot_be_translated_is_refused_by_name():
 def test_a_scheduler_that_keeps_entries_elsewhere_is_refused():
     with pytest.raises(ConfigError, match=r"DatabaseScheduler.*would never send"):
         from_celery(celery_with(beat_scheduler="django_celery_beat.schedulers:DatabaseScheduler"))
+
+
+def test_a_misspelt_zone_is_named():
+    with pytest.raises(ConfigError, match="`timezone`, `Europe/Pariss`"):
+        translated(crontab(), "Europe/Pariss")
 
 
 def test_entries_added_by_signal_are_found_and_unnamed_ones_get_distinct_names():

@@ -37,7 +37,7 @@ def _run(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None]) -> No
     try:
         while not task.done():
             # asyncio lets these out of any task, so a handler's own subtask could end the loop.
-            with suppress(SystemExit):
+            with suppress(SystemExit, KeyboardInterrupt):
                 loop.run_until_complete(task)
         task.result()
     finally:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Any
+from zoneinfo import ZoneInfoNotFoundError
 
 from celery import Celery
 from celery.backends.base import DisabledBackend
@@ -29,6 +30,7 @@ def from_celery(celery_app: Celery, *, name: str | None = None, **options: Any) 
     celery_app.loader.init_worker()
     celery_app.finalize()
     _require_plain_scheduler(celery_app.conf.beat_scheduler)
+    _require_known_zone(celery_app)
     app = App(name or celery_app.main or "celery", **options)
     beat = Scheduler(celery_app, lazy=True)
     if not isinstance(celery_app.backend, DisabledBackend):
@@ -37,7 +39,7 @@ def from_celery(celery_app: Celery, *, name: str | None = None, **options: Any) 
     for key, entry in {**beat.schedule, **celery_app.conf.beat_schedule}.items():
         try:
             _declare(app, beat, str(key), entry)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             faults.append(f"beat_schedule entry `{key}`: {error}")
     if faults:
         raise ConfigError("\n".join(faults))
@@ -51,6 +53,13 @@ def _require_plain_scheduler(setting: str | type) -> None:
             f"`beat_scheduler` is `{path}`, which may hold entries that duly cannot see and would never "
             "send; put them all in `beat_schedule`, then remove that setting"
         )
+
+
+def _require_known_zone(celery_app: Celery) -> None:
+    try:
+        celery_app.timezone  # noqa: B018
+    except (ZoneInfoNotFoundError, ValueError):
+        raise ConfigError(f"Celery's `timezone`, `{celery_app.conf.timezone}`, is not a time zone") from None
 
 
 def _declare(app: App, beat: Scheduler, key: str, entry: ScheduleEntry | Mapping[str, Any]) -> None:
