@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
@@ -25,9 +24,10 @@ from duly.operations import Operations
 from duly.options import Duration, JobOptions, LoopOptions, TaskOptions, label, seconds, whole
 from duly.runtime.clock import Clock
 from duly.runtime.handler import Handler
+from duly.runtime.importing import importing, only_importing
 from duly.runtime.launch import Background, run_until_signalled
 from duly.runtime.reporter import Hook
-from duly.runtime.scheduler import Blueprint, Lifespan, running
+from duly.runtime.scheduler import UNWIND_SECONDS, Blueprint, Lifespan, running
 from duly.schedule import Schedule, Spec
 from duly.store.url import normalise, open_database
 
@@ -59,6 +59,7 @@ class App(Operations):
         queues: Iterable[str] | None = None,
         lease: Duration = 30,
         grace: Duration = 8,
+        unwind: Duration = UNWIND_SECONDS,
         keep: Duration = timedelta(days=14),
         lifespan: Lifespan | None = None,
         host: Host | None = None,
@@ -80,6 +81,7 @@ class App(Operations):
             concurrency=whole("concurrency", concurrency, 0),
             queues=served,
             grace=math.inf if grace == math.inf else seconds("grace", grace),
+            unwind=seconds("unwind", unwind),
             keep=seconds("keep", keep),
             lifespan=lifespan,
         )
@@ -188,6 +190,11 @@ class App(Operations):
         """Inside this, duly is the program: `database` overrides any other, and `duly.db` is the default."""
         return client.standalone(database)
 
+    @staticmethod
+    def importing() -> AbstractContextManager[None]:
+        """Inside this, a program is only imported: `start()` does nothing, and `run()` is an error."""
+        return importing()
+
     @contextmanager
     def isolated(self, clock: Clock, database: str, *, lease: float, scratch: bool) -> Iterator[None]:
         """Inside this, the app uses another clock and database. It is how `Simulation` works."""
@@ -208,9 +215,10 @@ class App(Operations):
     async def _life(self) -> AsyncIterator[None]:
         if self._started:
             raise RuntimeError(f"app `{self.name}` is already running")
-        if getattr(sys.modules.get("duly.runtime.child"), "importing_handler", False):
-            raise RuntimeError(
-                '`process=True` imports the module again, so start the app under `if __name__ == "__main__":`'
+        if only_importing.get():
+            raise ConfigError(
+                "duly imports this module for its declarations, "
+                'so start the app under `if __name__ == "__main__":`'
             )
         self._started = True
         try:
@@ -245,7 +253,8 @@ class App(Operations):
 
     def start(self) -> None:
         """Run in a background thread until `stop()` or the end of the program. Forked workers run it too."""
-        self._background = Background(self._life, self._forget_life)
+        if not only_importing.get():
+            self._background = Background(self._life, self._forget_life)
 
     def stop(self) -> None:
         background, self._background = self._background, None

@@ -31,6 +31,14 @@ class ChildError(Exception):
     """A handler failed in its own process. The notes hold its traceback."""
 
 
+def without_our_frames(error: BaseException) -> BaseException:
+    """Start a handler's traceback at the handler."""
+    trace = error.__traceback__
+    while trace and trace.tb_frame.f_globals.get("__package__") == "duly.runtime":
+        trace = trace.tb_next
+    return error.with_traceback(trace)
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A suffix for an error message that names the nearest known word, if one is near."""
     from difflib import get_close_matches

@@ -87,9 +87,9 @@ class Simulation:
         found = dict(self._seen)
         if self._cleanup is not None:
             found |= {run.id: run for run in self.app.runs(name, limit=LARGEST_NUMBER)}
-            if name is not None and not found:
-                self.app.get_schedule(name)  # A misspelt name must not pass for one that never ran.
         chosen = [run for run in found.values() if name in (None, run.name, run.job)]
+        if name is not None and not chosen and self._cleanup is not None:
+            self.app.get_schedule(name)  # A misspelt name must not pass for one that never ran.
         return sorted(chosen, key=lambda run: (run.created_at, run.at, abs(run.id)))
 
     async def _remember(self, run: Run) -> None:

@@ -94,14 +94,14 @@ class PostgresServer:
 
     def crash(self):
         """Kill every one of its processes, so that the next start recovers from the log."""
-        family = psutil.Process(self.process.pid)
-        family.suspend()
-        family = [*family.children(), family]
+        postmaster = psutil.Process(self.process.pid)
+        postmaster.suspend()
+        family = [*postmaster.children(), postmaster]
         for member in family:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
         self.process.wait()
-        wait_until(lambda: not any(map(_lives, family)))
+        wait_until(lambda: not any(is_alive(member.pid) for member in family))
 
     def execute(self, sql):
         with psycopg.connect(self.url(), autocommit=True) as connection:
@@ -126,9 +126,9 @@ class PostgresServer:
         shutil.rmtree(self.folder)
 
 
-def _lives(process):
+def is_alive(pid):
     try:
-        return process.status() != psutil.STATUS_ZOMBIE
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
 

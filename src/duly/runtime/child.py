@@ -21,13 +21,13 @@ from pathlib import Path
 from threading import Thread
 from typing import Any, BinaryIO, NamedTuple
 
-from duly.errors import ChildError, ConfigError, GiveUp
+from duly.errors import ChildError, ConfigError, GiveUp, without_our_frames
 from duly.host import Host
+from duly.runtime.importing import importing
 from duly.runtime.tick import Tick
 
 # Between asking a child to stop and killing it.
 PATIENCE = 1.0
-importing_handler = False
 
 
 class _ChildGaveUp(ChildError, GiveUp):
@@ -139,18 +139,16 @@ def _die_with_parent(lifeline: int) -> None:
 
 def serve(request: BinaryIO, reply: str) -> None:
     """The child's side."""
-    global importing_handler
     Thread(target=_die_with_parent, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     tick = kind = summary = details = None
     try:
-        importing_handler = True
-        host: Host = pickle.load(request)
-        host.prepare_process()
-        function = pickle.load(request)
-        function = function.load() if isinstance(function, _Reference) else function
-        kwargs = pickle.load(request)
-        importing_handler = False
+        with importing():
+            host: Host = pickle.load(request)
+            host.prepare_process()
+            function = pickle.load(request)
+            function = function.load() if isinstance(function, _Reference) else function
+            kwargs = pickle.load(request)
         if isinstance(tick := kwargs.get("tick"), Tick):
             signal.signal(signal.SIGTERM, lambda *_: setattr(tick, "_stop", True))
         with host.attempt():
@@ -158,7 +156,7 @@ def serve(request: BinaryIO, reply: str) -> None:
     except BaseException as error:
         kind = _ChildGaveUp if isinstance(error, GiveUp) else ChildError
         summary = "".join(traceback.format_exception_only(error)).strip()
-        details = "".join(traceback.format_exception(error))
+        details = "".join(traceback.format_exception(without_our_frames(error)))
     Path(reply + ".part").write_bytes(pickle.dumps((tick, kind, summary, details)))
     os.replace(reply + ".part", reply)
     for stream in (sys.stdout, sys.stderr):

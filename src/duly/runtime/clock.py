@@ -61,8 +61,8 @@ class Timer:
         self._handle: asyncio.TimerHandle | None = None
         self._last_read = clock.now()
         self.last_wake = clock.monotonic()
-        self.went_back: Callable[[], None] = lambda: None
-        clock.on_step(self._arm)
+        self.stepped: Callable[[], None] = lambda: None
+        clock.on_step(self._wake_soon)
         self._arm()
 
     def at(self, when: float, callback: Callable[[], None]) -> None:
@@ -87,15 +87,19 @@ class Timer:
             nap = min(nap, max(self._heap[0][0] - self._clock.now(), 0.0))
         self._handle = self._loop.call_later(nap and max(nap, 2e-6), self._wake)
 
+    def _wake_soon(self) -> None:
+        self.at(0, lambda: None)
+
     def _wake(self) -> None:
         self._handle = None
-        now, heap = self._clock.now(), self._heap
-        self.last_wake = self._clock.monotonic()
+        now, monotonic, heap = self._clock.now(), self._clock.monotonic(), self._heap
+        step = now - self._last_read - (monotonic - self.last_wake)
+        self._last_read, self.last_wake = now, monotonic
         try:
-            if now < self._last_read - SKEW:
-                log.warning("the clock went back by %.0f s; no tick will be repeated", self._last_read - now)
-                self.went_back()
-            self._last_read = now
+            if step < -SKEW:
+                log.warning("the clock went back by %.0f s; no tick will be repeated", -step)
+            if abs(step) > SKEW:
+                self.stepped()
             while heap and heap[0][0] <= now:
                 heapq.heappop(heap)[2]()
         finally:

@@ -5,10 +5,11 @@ import inspect
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Mapping
+from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from duly.errors import ChildError
+from duly.errors import ChildError, without_our_frames
 from duly.host import Host
 from duly.runtime.clock import Clock
 from duly.runtime.handler import Handler
@@ -78,7 +79,7 @@ class Work(ABC):
             line = str(error)
         else:
             line = "".join(traceback.format_exception_only(type(error), error)).strip()
-        details = "" if error is None else "".join(traceback.format_exception(error))
+        details = "" if error is None else "".join(traceback.format_exception(without_our_frames(error)))
         return _tidy(line, 1000), _tidy(details, TRACEBACK_KEPT) or None
 
 
@@ -88,9 +89,14 @@ def _tidy(text: str, limit: int) -> str:
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
+def _raise(error: BaseException) -> None:
+    raise error
+
+
 class Executor:
     def __init__(self, clock: Clock, host: Host, child_host: Host, resources: object) -> None:
         self._loop = asyncio.get_running_loop()
+        self._context = copy_context()  # One run's end may start the next, which must not inherit from it.
         self._now = clock.now
         self._host = host
         self._child_host = child_host
@@ -110,10 +116,18 @@ class Executor:
                 handler.options.timeout, self.cancel, work, "timeout"
             )
         if handler.shape.is_async:
-            # Not `create_task`: an eager task factory would run the handler inside the caller.
-            work.control = asyncio.Task(self._await(work, None), loop=self._loop, name=handler.name)
+            self._spawn(work, None)
         else:
             self._threads.start(partial(self._call, work), partial(self._after_call, work))
+
+    def _spawn(self, work: Work, awaitable: Awaitable[object] | None) -> None:
+        # Not `create_task`: an eager task factory would run the handler inside the caller.
+        work.control = asyncio.Task(
+            self._await(work, awaitable),
+            loop=self._loop,
+            name=work.handler.name,
+            context=self._context.copy(),
+        )
 
     def _begin(self, work: Work) -> Mapping[str, Any] | None:
         """The handler's arguments, or None if it is no longer to be called."""
@@ -136,10 +150,12 @@ class Executor:
                 awaitable = work.handler.function(**kwargs)
             if awaitable is not None:
                 await (self._inside_host(work, awaitable) if self._hosted else awaitable)
-        except GeneratorExit:
+        except GeneratorExit:  # The loop has gone.
             raise
         except BaseException as error:
             work.error = error
+            if isinstance(error, KeyboardInterrupt):  # It is meant for the host program.
+                self._loop.call_soon(_raise, error)
         work.ended = self._now()
         self._finish(work)
 
@@ -176,7 +192,7 @@ class Executor:
         if awaitable is None:
             self._finish(work)
         else:
-            work.control = asyncio.Task(self._await(work, awaitable), loop=self._loop)
+            self._spawn(work, awaitable)
 
     def _finish(self, work: Work) -> None:
         work.control = None

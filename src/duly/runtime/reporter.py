@@ -5,6 +5,7 @@ import inspect
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextvars import Context
 from typing import Any
 
 from duly.host import Host
@@ -39,7 +40,7 @@ class _Delivery:
             self._overflowed = True
             log.error("hook %r is %d runs behind, so it will miss some", self._hook, HOOK_BACKLOG)
         if self.task is None:
-            self.task = self._threads.loop.create_task(self._deliver())
+            self.task = self._threads.loop.create_task(self._deliver(), context=Context())
 
     async def _deliver(self) -> None:
         on_loop = inspect.iscoroutinefunction(self._hook)

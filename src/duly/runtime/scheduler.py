@@ -36,6 +36,7 @@ class Blueprint:
     concurrency: int
     queues: tuple[str, ...] | None
     grace: float
+    unwind: float
     keep: float
     lifespan: Lifespan | None
     clock: Clock = field(default_factory=Clock)
@@ -137,7 +138,7 @@ class Scheduler:
         finally:
             for work in list(executor.active):
                 executor.cancel(work, "stop")
-            await executor.drain(UNWIND_SECONDS)
+            await executor.drain(self._blueprint.unwind)
             for name in sorted({work.handler.name for work in executor.active}):
                 log.warning("%s has not stopped, and is left behind", name, extra={"job": name})
             if self._worker:

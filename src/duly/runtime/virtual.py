@@ -103,8 +103,8 @@ class VirtualClock(Clock):
         """Move the wall clock alone, as a suspend or a correction does."""
         self._origin += round(seconds * 1e6)
         for timer in self._timers:
-            if rearm := timer():
-                rearm()
+            if notify := timer():
+                notify()
 
     def repeat(self, action: Callable[[], float | None], delay: float) -> Callable[[], None]:
         hurry = asyncio.Event()

@@ -97,7 +97,7 @@ class Worker:
         except BaseException:
             self._threads.close()
             raise
-        self._renew_now = self._timer.went_back = self._clock.repeat(self._lease.beat, delay)
+        self._renew_now = self._timer.stepped = self._clock.repeat(self._lease.beat, delay)
         self._client.changed = self.poke
         pumps = map(self._pump, dict.fromkeys((self._tick, self._look, self._record)))
         self._tasks = [self._loop.create_task(work) for work in (self._prune(), *pumps)]
@@ -215,7 +215,7 @@ class Worker:
     def _start(self, row: RunRow, now: float) -> None:
         handler = self._handlers[row.job]
         limit = handler.options.limit
-        if isinstance(row.start_by, float) and now > row.start_by:
+        if isinstance(row.start_by, int | float) and now > row.start_by:
             self._add_result(Result(row, handler, "missed"))
         elif limit and self._running_by_job[row.job] >= limit:  # Enqueued before the job had its limit.
             self._add_result(Result(row, handler, "unstarted"))

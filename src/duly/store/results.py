@@ -207,7 +207,9 @@ def _pass_on_period(tx: Tx, dropped: RunRow) -> None:
     tx("UPDATE duly_schedules SET since = :since WHERE id = :schedule AND since = :at", **parameters)
     tx(
         """UPDATE duly_runs SET since = :since, ticks = ticks + :ticks
-           WHERE state = 'held' AND schedule_id = :schedule AND origin = 'tick' AND since = :at""",
+           WHERE schedule_id = :schedule AND id > :id AND origin = 'tick' AND since = :at
+           AND state || '' <> 'missed'""",
+        id=dropped.id,
         ticks=dropped.ticks,
         **parameters,
     )

@@ -106,10 +106,8 @@ def store(tx: Tx, job: Declared, entries: dict[str, tuple[Schedule, str | None]]
             tx, [(name, job.name, 1, spec, kwargs, wake) for name, (spec, wake, kwargs) in wanted.items()]
         )
         rows = lock(tx, [name for name in names if name not in new])
-        changes = [
-            (row, wanted[row.name][0]) for row in rows if row.removed or row.spec != wanted[row.name][0]
-        ]
-        _redefine(tx, {job.name: job}, changes)
+        changed = [row for row in rows if row.removed or row.broken or row.spec != wanted[row.name][0]]
+        _redefine(tx, {job.name: job}, [(row, wanted[row.name][0]) for row in changed])
         tx.bulk(
             """UPDATE duly_schedules SET kwargs = r.kwargs FROM {rows: id bigint, kwargs text} r
                WHERE duly_schedules.id = r.id""",

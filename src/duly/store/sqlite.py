@@ -168,8 +168,8 @@ class SQLite(Database):
                     raise kind(f"cannot use {self}: {error}") from None
                 if time.monotonic() > deadline:
                     raise DatabaseUnavailable(
-                        f"{self} stayed locked for {timeout:g} s; inside a transaction of your own, "
-                        "pass its connection with `using(connection=...)`"
+                        f"{self} stayed locked for {timeout:g} s (to enqueue inside a transaction of "
+                        "your own, pass its connection with `using(connection=...)`)"
                     ) from None
             time.sleep(0.002)
 

@@ -62,7 +62,7 @@ class Ticker:
         self._schedules: list[tuple[object, ...]] = []
 
     def _plan(self, row: ScheduleRow, job: Declared, busy: int, last_chance: bool) -> Plan:
-        if row.paused or row.removed or not row.spec:
+        if row.paused or row.removed or not (row.spec or row.stored):
             return Plan((), None, row.cursor_at, row.since, None)
         declared = None if row.stored else job.schedule
         calendar = declared if declared and declared.open_on else None

@@ -79,7 +79,8 @@ CREATE TABLE duly_runs (
 CREATE INDEX duly_runs_queued ON duly_runs (app, lane, priority DESC, due, id) WHERE state = 'queued';
 CREATE INDEX duly_runs_delayed ON duly_runs (app, due) WHERE state = 'delayed';
 CREATE INDEX duly_runs_held ON duly_runs (schedule_id, turn, id) WHERE state = 'held';
-CREATE INDEX duly_runs_state ON duly_runs (app, state, id) WHERE state <> 'succeeded' AND state <> 'queued';
+CREATE INDEX duly_runs_state ON duly_runs (app, state, id, job)
+    WHERE state <> 'succeeded' AND state <> 'queued';
 CREATE INDEX duly_runs_job ON duly_runs (app, job, id);
 CREATE INDEX duly_runs_schedule ON duly_runs (schedule_id, id) WHERE schedule_id IS NOT NULL;
 CREATE UNIQUE INDEX duly_runs_unique ON duly_runs (app, job, unique_key)

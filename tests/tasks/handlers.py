@@ -1,0 +1,29 @@
+"""Handlers for child processes, which must be importable."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from duly import GiveUp
+
+
+def report(tick, path):
+    Path(path).write_text(f"{os.getpid()} {tick.key}")
+    tick.keep_output("written")
+
+
+def fail(how):
+    if how == "signal":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if how == "exit":
+        os._exit(3)
+    raise (GiveUp if how == "give up" else KeyError)("gone")
+
+
+def hang_with_a_grandchild(path):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    grandchild = subprocess.Popen(["sleep", "600"])
+    Path(path).write_text(f"{os.getpid()} {grandchild.pid}")
+    time.sleep(600)
