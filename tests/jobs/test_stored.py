@@ -1,0 +1,102 @@
+"""Schedules that programs store."""
+
+import asyncio
+
+import pytest
+
+from duly import App, ConfigError, CronError, NotFound, Schedule
+from tests.support.timing import DAY, HOUR, MINUTE, assert_tiles, offset
+
+
+@pytest.fixture
+def reports(cluster):
+    app, ticks = App("test"), []
+
+    @app.job
+    async def report(tick, tenant, takes=0):
+        ticks.append((tenant, tick))
+        await asyncio.sleep(takes)
+
+    return cluster.start(app), report, ticks
+
+
+def times(ticks):
+    return [(tenant, offset(tick.at)) for tenant, tick in ticks]
+
+
+def test_each_fires_in_its_own_zone_with_its_own_arguments(cluster, reports):
+    app, report, ticks = reports
+    report.schedule("tokyo", "0 10 * * * (Asia/Tokyo)", tenant=1)
+    cluster.run(report.aschedule_many([(2, "0 3 * * * (Europe/Paris)", {"tenant": 2})]))
+    cluster.clock.step(DAY - 1)
+    cluster.advance(0)
+    assert times(ticks) == [(1, HOUR), (2, 2 * HOUR)]
+    assert [tick.local_time.hour for _, tick in ticks] == [10, 3]
+    assert [run.name for run in app.runs("report")] == ["report/2", "report/tokyo"]
+
+
+def test_storing_the_same_timing_again_keeps_the_cursor(cluster, reports):
+    app, report, ticks = reports
+    report.schedule("a", "* * * * *", tenant="old")
+    cluster.stop(app)
+    cluster.advance(90)
+    report.schedule("a", "*  * * * *", tenant="new")
+    cluster.start(app)
+    assert times(ticks) == [("new", 60)]
+
+
+def test_a_new_timing_starts_from_now_and_the_periods_still_tile(cluster, reports):
+    app, report, ticks = reports
+    report.schedule("a", "* * * * *", tenant="old")
+    cluster.stop(app)
+    cluster.advance(100)
+    report.schedule("a", "@every 15s", tenant="new")
+    cluster.start(app)
+    cluster.advance(10)
+    assert times(ticks) == [("old", 60), ("new", 105)]
+    assert_tiles([tick for _, tick in ticks])
+
+
+def test_unscheduling_and_storing_again_does_not_overlap_the_last_run(cluster, reports):
+    app, report, ticks = reports
+    report.schedule("a", "* * * * *", tenant=1, takes=100)
+    cluster.advance(MINUTE)
+    assert (report.unschedule("a"), report.unschedule("a")) == (True, False)
+    with pytest.raises(NotFound):
+        app.trigger("report/a")
+    report.schedule("a", "* * * * *", tenant=2)
+    cluster.advance(110)
+    assert [offset(run.started_at) for run in app.runs("report/a")] == [160, 60]
+    report.unschedule("a")
+    cluster.advance(5 * MINUTE)
+    assert len(ticks) == 2
+
+
+def test_pausing_a_job_pauses_its_stored_schedules(cluster, reports):
+    app, report, ticks = reports
+    report.schedule_many([(name, "* * * * *", {"tenant": name}) for name in "ab"])
+    app.pause("report/b")
+    app.pause("report")
+    cluster.advance(150)
+    with pytest.raises(ConfigError, match="resume `report`"):
+        app.resume("report/a")
+    app.resume("report")
+    cluster.advance(30)
+    assert times(ticks) == [("a", 180)]
+
+
+def test_more_schedules_than_a_batch_all_fire(cluster, reports):
+    _, report, ticks = reports
+    report.schedule_many((index, "* * * * *", {"tenant": index}) for index in range(1200))
+    cluster.advance(MINUTE)
+    assert sorted(times(ticks)) == [(index, 60) for index in range(1200)]
+
+
+@pytest.mark.parametrize(
+    ("spec", "error"), [("61 * * * *", CronError), (Schedule("@daily", open_on=bool), ConfigError)]
+)
+def test_one_bad_schedule_refuses_the_batch_and_is_named(reports, spec, error):
+    app, report, _ = reports
+    with pytest.raises(error, match="in schedule `report/bad`"):
+        report.schedule_many([("good", "@daily", {"tenant": 1}), ("bad", spec, {"tenant": 2})])
+    assert app.schedules(kind="stored") == []
