@@ -11,6 +11,8 @@ def pytest_runtest_makereport(call):
     report = yield
     if call.excinfo and call.excinfo.errisinstance(Missing) and not os.environ.get("CI"):
         report.outcome, report.longrepr = "skipped", (*report.location[:2], str(call.excinfo.value))
+    # Some tests log a lone surrogate, which xdist cannot pass between its processes.
+    report.sections = [(title, text.encode(errors="replace").decode()) for title, text in report.sections]
     return report
 
 

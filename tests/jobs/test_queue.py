@@ -8,6 +8,7 @@ from uuid import uuid4
 import pytest
 
 from duly import App, ConfigError, GiveUp, Retry
+from tests.support.servers import wait_until
 from tests.support.timing import HOUR, MINUTE, at, forever, offset
 
 
@@ -186,5 +187,6 @@ def test_a_stuck_thread_keeps_its_run_until_it_has_really_stopped(cluster):
     cluster.stop(cluster.start(app))
     assert app.get_run(run_id).state == "running"
     release.set()
-    cluster.advance(1)
+    # The stopped app no longer waits for the thread, so it ends in real time.
+    wait_until(lambda: cluster.advance(1) or app.get_run(run_id).state != "running")
     assert (app.get_run(run_id).state, app.get_run(run_id).attempt) == ("queued", 0)

@@ -3,11 +3,15 @@
 import asyncio
 import selectors
 from collections.abc import Callable, Sized
-from typing import Any
+from concurrent.futures import Executor
+from typing import Any, TypeVar, TypeVarTuple
 from weakref import WeakMethod, ref
 
 from duly.runtime.clock import Clock
 from duly.runtime.threads import DaemonExecutor, Threads
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 # How long a handler's sockets and pipes must be silent before time may jump past it.
 _QUIET_SECONDS = 0.5
@@ -43,8 +47,10 @@ class _Loop(asyncio.SelectorEventLoop):
         self._clock_resolution = 1e-6
         self.set_default_executor(DaemonExecutor(self))
 
-    def run_in_executor(self, *args: Any, **kwargs: Any) -> asyncio.Future[Any]:
-        future: asyncio.Future[Any] = super().run_in_executor(*args, **kwargs)
+    def run_in_executor(
+        self, executor: Executor | None, func: Callable[[*Ts], T], *args: *Ts
+    ) -> asyncio.Future[T]:
+        future = super().run_in_executor(executor, func, *args)
         self.in_executors.add(future)
         future.add_done_callback(self.in_executors.discard)
         return future

@@ -87,7 +87,7 @@ def _first_ids(tx: Tx, times: list[float]) -> list[int]:
     [(lowest, highest)] = tx("SELECT (SELECT MIN(id) FROM duly_runs), (SELECT MAX(id) FROM duly_runs)")
     bounds = [(lowest or 0, highest + 1 if highest else 0)] * len(times)
     while middles := {(low + high) // 2 for low, high in bounds if low < high}:
-        created = dict(
+        created: dict[int, float] = dict(
             tx.bulk(
                 """SELECT n.id, (SELECT r.created FROM duly_runs r WHERE r.id >= n.id ORDER BY r.id LIMIT 1)
                    FROM {rows: id bigint} n""",
