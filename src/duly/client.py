@@ -185,4 +185,4 @@ class Client:
         if self._on_scratch() and self._joined(connection) is None:
             self.host.on_commit(partial(self.write, work, None, "single"))
         else:
-            self.write(work, connection, "single")
+            self.write(work, connection, "guest")

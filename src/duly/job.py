@@ -37,6 +37,10 @@ class _Write(Generic[T]):
     mode: Mode = "write"
 
 
+def _plain_request(handler: Handler) -> runs.Request:
+    return runs.Request(handler.name, runs.lane_of(handler), handler.options.priority)
+
+
 class Enqueuer:
     """Enqueues a job with certain options. These calls work whether or not the app is running."""
 
@@ -100,6 +104,8 @@ class Enqueuer:
         return f"{self._handler.name}/{label('id', text, slash=True)}"
 
     def _schedule(self, many: Iterable[Entry]) -> _Write[None]:
+        if self._request != _plain_request(self._handler):
+            raise ConfigError("of the options of `using`, only `connection` applies to a stored schedule")
         entries = {}
         for schedule_id, spec, kwargs in many:
             name = self._full_name(schedule_id)
@@ -157,8 +163,7 @@ class Job(Enqueuer, Generic[P, R]):
 
     def __init__(self, client: Client, handler: Handler, function: Callable[P, R]) -> None:
         update_wrapper(self, function, updated=())
-        request = runs.Request(handler.name, runs.lane_of(handler), handler.options.priority)
-        super().__init__(client, handler, request, None)
+        super().__init__(client, handler, _plain_request(handler), None)
         self.name = handler.name
         self.function = function
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self, TypeVar
 
 from duly.app import App
-from duly.errors import ConfigError
+from duly.errors import ConfigError, NotFound, did_you_mean
 from duly.job import timestamp
 from duly.options import LARGEST_NUMBER, Duration, seconds
 from duly.records import Run
@@ -84,17 +84,30 @@ class Simulation:
 
     def runs(self, name: str | None = None) -> list[Run]:
         """The runs of a task, job or stored schedule so far, pruned or not, oldest first."""
-        found = dict(self._seen)
         if self._cleanup is not None:
-            found |= {run.id: run for run in self.app.runs(name, limit=LARGEST_NUMBER)}
-        chosen = [run for run in found.values() if name in (None, run.name, run.job)]
-        if name is not None and not chosen and self._cleanup is not None:
-            self.app.get_schedule(name)  # A misspelt name must not pass for one that never ran.
+            self._collect(name)
+        chosen = [run for run in self._seen.values() if name in (None, run.name, run.job)]
+        if name is not None and not chosen:  # A misspelt name must not pass for one that never ran.
+            known = {info.name for info in self.app.declarations(upcoming=0)}
+            if self._cleanup is not None:
+                self.app.get_schedule(name)
+            elif name not in known and name.partition("/")[0] not in known:
+                raise NotFound(f"no task or job is named `{name}`{did_you_mean(name, known)}")
         return sorted(chosen, key=lambda run: (run.created_at, run.at, abs(run.id)))
 
-    async def _remember(self, run: Run) -> None:
+    def _collect(self, name: str | None) -> None:
+        """Hooks tell only of attempts that have ended."""
+        tasks = [] if name else [info.name for info in self.app.schedules(kind="task", limit=LARGEST_NUMBER)]
+        for source in (name, *tasks):
+            for run in self.app.runs(source, limit=LARGEST_NUMBER):
+                self._keep(run)
+
+    def _keep(self, run: Run) -> None:
         if run.id > 0 or run.state != "missed":  # Only a job's dropped ticks are recorded as a run.
             self._seen[run.id] = run
+
+    async def _remember(self, run: Run) -> None:
+        self._keep(run)
 
     def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         result: T = self._in_a_free_thread(self._clock.loop.run_until_complete, coroutine)

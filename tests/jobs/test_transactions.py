@@ -64,13 +64,34 @@ def billing(cluster, after_completing):
     return app.get_run(run_id), sql(cluster.url, "SELECT attempt FROM invoices")
 
 
-def test_once_complete_has_committed_the_run_has_succeeded(cluster):
+def test_complete_is_refused_outside_a_transaction(cluster):
+    app = App("test")
+
+    @app.job(retry=None)
+    def bill(tick):
+        with closing(connect(cluster.url)) as connection:
+            if isinstance(connection, psycopg.Connection):
+                connection.autocommit = True
+            else:
+                connection.isolation_level = None
+            tick.complete(connection)
+
+    cluster.start(app)
+    bill.enqueue()
+    cluster.advance(0)
+    [run] = app.runs()
+    assert run.state == "failed"
+    assert "begin a transaction first" in run.error
+
+
+def test_once_complete_has_committed_the_run_has_succeeded(cluster, caplog):
     def commit_then_fail(connection, _):
         connection.commit()
         raise OSError("too late to matter")
 
     run, invoices = billing(cluster, commit_then_fail)
     assert (run.state, run.attempt, run.errors, invoices) == ("succeeded", 1, [], [(1,)])
+    assert "OSError: too late to matter" in caplog.text
 
 
 def test_if_complete_rolls_back_the_attempt_has_failed(cluster):

@@ -32,6 +32,10 @@ class Clock:
     def watch(self, attempts: Sized) -> None:
         """Show a clock that waits for handlers the collection of those under way."""
 
+    def stands_still(self) -> bool:
+        """Whether nothing would happen during a blocking call, so that it needs no thread."""
+        return False
+
     def repeat(self, action: Callable[[], float | None], delay: float) -> Callable[[], None]:
         """Call `action` off the event loop after `delay`, and again after each delay that it returns.
 

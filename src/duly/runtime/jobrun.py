@@ -28,9 +28,7 @@ class _Receipt:
 
     async def acomplete(self, connection: object | None) -> None:
         self.client.require_connection(connection)
-        await self.client.awrite(
-            partial(complete, run_id=self.run_id, token=self.token), connection, "single"
-        )
+        await self.client.awrite(partial(complete, run_id=self.run_id, token=self.token), connection, "guest")
 
 
 class JobRun(Work):

@@ -82,8 +82,16 @@ class Reporter:
         return bool(self._on_run) or log.isEnabledFor(logging.INFO)
 
     def attempt(self, run: Run, error: BaseException | None = None) -> None:
+        if run.state != "succeeded" or error or log.isEnabledFor(logging.INFO):
+            self._log_attempt(run, error)
+        self._call(self._on_run, run)
+
+    def _log_attempt(self, run: Run, error: BaseException | None) -> None:
         at, extra = _describe(run)
-        if run.state == "succeeded":
+        if run.state == "succeeded" and error:
+            message = "%s succeeded (%s), but raised after tick.complete() had committed"
+            log.error(message, run.name, at, exc_info=error, extra=extra)
+        elif run.state == "succeeded":
             log.info("%s succeeded in %.3f s (%s)", run.name, run.duration or 0, at, extra=extra)
         elif run.state == "cancelled":
             log.warning("%s was cancelled (%s)", run.name, at, extra=extra)
@@ -91,7 +99,6 @@ class Reporter:
             then = f"; it is retried at {run.due_at:%Y-%m-%d %H:%M:%S} UTC" if run.state == "queued" else ""
             message = "%s failed on attempt %d (%s)%s: %s"
             log.error(message, run.name, run.attempt, at, then, run.error, exc_info=error, extra=extra)
-        self._call(self._on_run, run)
 
     def interrupted(self, run: Run) -> None:
         at, extra = _describe(run)
@@ -107,7 +114,8 @@ class Reporter:
     def recorded(self, recorded: Recorded) -> None:
         successes = self.wants_successes()
         for result, change in recorded.done:
-            if result.outcome == "unstarted" or (change.state == "succeeded" and not successes):
+            plain_success = change.state == "succeeded" and result.exception is None
+            if result.outcome == "unstarted" or (plain_success and not successes):
                 continue
             run = to_run(change.applied_to(result))
             if run.state == "missed":

@@ -24,11 +24,12 @@ class _Selector(selectors.DefaultSelector):
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         clock = self._clock
+        has_sockets = len(self.get_map()) > 1  # Besides the loop's own wake-up pipe.
         if timeout == 0:
-            return super().select(0)
+            return super().select(0) if has_sockets else []
         if clock.loop.in_executors or any(pool.unfinished for pool in clock.loop.pools):
             wait = max(timeout, _QUIET_SECONDS) if timeout and clock.handlers_running() else None
-        elif len(self.get_map()) > 1 and clock.handlers_running():
+        elif has_sockets and clock.handlers_running():
             wait = _QUIET_SECONDS
         else:
             wait = None if timeout is None else 0
@@ -91,6 +92,9 @@ class VirtualClock(Clock):
 
     def handlers_running(self) -> bool:
         return any(attempts() for attempts in self._attempts)
+
+    def stands_still(self) -> bool:
+        return not self.handlers_running()
 
     def settle(self, seconds: float) -> asyncio.Future[None]:
         """Done once that much time has passed, and everything due by then has had its turn."""

@@ -1,7 +1,6 @@
-"""Jobs: moves work between the store and the executor. Every database call is made in a thread."""
+"""Jobs: moves work between the store and the executor. Database calls are made in threads."""
 
 import asyncio
-import logging
 import math
 import secrets
 from collections import Counter, deque
@@ -9,6 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from threading import Event, Thread
+from typing import TypeVar
 
 from duly.client import Client
 from duly.errors import DatabaseError, DatabaseUnavailable
@@ -20,13 +20,14 @@ from duly.runtime.lease import Beat, Lease
 from duly.runtime.reporter import Reporter
 from duly.runtime.step import Appetite, Step, take_step
 from duly.runtime.threads import Threads
+from duly.store.database import Tx
 from duly.store.processes import Member
 from duly.store.prune import prune_runs, prune_schedules
 from duly.store.results import Recorded, Result
 from duly.store.rows import RunRow
 from duly.store.ticks import BATCH
 
-log = logging.getLogger("duly")
+T = TypeVar("T")
 
 _SOON = 0.02
 _FLUSH_SECONDS = 1.5
@@ -129,6 +130,12 @@ class Worker:
         free = 0 if self._behind else concurrency - len(self._running)
         return Appetite(self._member, self._lease.jobs, self._token, free, room)
 
+    async def _transact(self, work: Callable[[Tx], T]) -> T:
+        call = partial(self._database.transact, work)
+        if self._database.one_writer and self._clock.stands_still():
+            return call()
+        return await self._threads.run(call)
+
     async def _pump(self, signal: asyncio.Event) -> None:
         """Ticking, claiming and recording have a pump each or, with one writer, share one commit."""
         while await signal.wait() and not self._closing:
@@ -150,7 +157,7 @@ class Worker:
                 local_now=self._clock.now,
             )
             try:
-                step = await self._threads.run(partial(self._database.transact, work))
+                step = await self._transact(work)
             except Exception as error:
                 self._results[:0] = results
                 if appetite:
@@ -279,11 +286,9 @@ class Worker:
                 while after is not None:
                     began = self._clock.monotonic()
                     page = partial(prune_runs, keep=self._keep, after=after, process=process)
-                    after = await self._threads.run(partial(self._database.transact, page))
+                    after = await self._transact(page)
                     await asyncio.sleep(self._clock.monotonic() - began)  # Half the time is for real work.
-                await self._threads.run(
-                    partial(self._database.transact, partial(prune_schedules, process=process))
-                )
+                await self._transact(partial(prune_schedules, process=process))
                 await asyncio.sleep(self._keep / 24)
 
     def stop_claiming(self) -> None:

@@ -16,8 +16,14 @@ from typing import Any, ClassVar, Literal, TypeVar
 T = TypeVar("T")
 Row = tuple[Any, ...]
 # "single": each statement is complete in itself, so a database may commit it without BEGIN.
-Mode = Literal["write", "read", "single"]
+# "guest": the write is only right as a part of the caller's transaction.
+Mode = Literal["write", "read", "single", "guest"]
 Execute = Callable[[str, dict[str, Any]], list[Row]]
+
+NO_TRANSACTION = (
+    "this connection commits each statement by itself, so tick.complete() would not be tied to the "
+    "handler's writes; begin a transaction first"
+)
 
 to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 

@@ -17,7 +17,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from duly.errors import ConfigError, DatabaseError, DatabaseUnavailable
-from duly.store.database import Database, Mode, Row, Tx, to_json
+from duly.store.database import NO_TRANSACTION, Database, Mode, Row, Tx, to_json
 from duly.store.migrate import MIGRATIONS, migrate, stamp
 
 T = TypeVar("T")
@@ -265,11 +265,10 @@ class Postgres(Database):
             if stamp(tx)[1] != self._identity:
                 raise ConfigError(f"the connection is not to the app's own {self}")
             self._checked.add(theirs)
-        if (
-            mode != "write"
-            or not theirs.autocommit
-            or theirs.info.transaction_status != TransactionStatus.IDLE
-        ):
+        outside = theirs.autocommit and theirs.info.transaction_status == TransactionStatus.IDLE
+        if outside and mode == "guest":
+            raise ConfigError(NO_TRANSACTION)
+        if not (outside and mode == "write"):
             return work(tx)
         tx("BEGIN")
         try:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet
 
 from duly.errors import ConfigError, DatabaseError, DatabaseUnavailable
-from duly.store.database import Database, Mode, Row, Tx
+from duly.store.database import NO_TRANSACTION, Database, Mode, Row, Tx
 from duly.store.migrate import MIGRATIONS, migrate, stamp
 
 T = TypeVar("T")
@@ -223,6 +223,8 @@ def _callers_transaction(connection: sqlite3.Connection, mode: Mode) -> Iterator
     """All or nothing inside the caller's transaction, which begins here if the caller's next write would."""
     autocommit = connection.isolation_level is None or getattr(connection, "autocommit", None) is True
     ours = not connection.in_transaction and (autocommit or mode == "read")
+    if ours and mode == "guest":
+        raise ConfigError(NO_TRANSACTION)
     if not connection.in_transaction:
         connection.execute("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
     connection.execute("SAVEPOINT duly")
