@@ -1,7 +1,8 @@
 """What the transitions need of a database: transactions, and SQL with a few portable macros.
 
-Parameters are `:name`. `{macro}` is looked up in the dialect's table, and `{rows: a int, b text}` is a
-table with those columns, made from the tuples in the parameter `rows`; a short tuple ends in NULLs.
+Parameters are `:name`. `{macro}` and `{macro: argument}` are looked up in the dialect's table.
+`{rows: a int, b text}` is a table with those columns, made from the tuples in the parameter `rows`; a short
+tuple ends in NULLs.
 """
 
 import json
@@ -9,7 +10,8 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
-from itertools import islice
+from itertools import compress, islice, zip_longest
+from operator import itemgetter
 from threading import Event
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -25,6 +27,11 @@ NO_TRANSACTION = (
     "handler's writes; begin a transaction first"
 )
 
+MOST_COLUMNS = 16
+_COLUMN_PARAMETERS = [f"column{index}" for index in range(MOST_COLUMNS)]
+# Smaller batches are alike by chance, and each pattern of likeness is another statement to prepare.
+_FEW_ROWS = 20
+
 to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
@@ -32,6 +39,21 @@ def batches(items: Iterable[T], size: int = 2000) -> Iterator[list[T]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
+
+
+def _lay_out_rows(parameters: dict[str, Any]) -> tuple[bool, ...]:
+    """Send a column once if it is the same in every row, as most are. Gives which of them vary."""
+    rows = parameters.pop("rows")
+    columns = list(zip_longest(*rows))
+    if 1 < len(rows) < _FEW_ROWS:
+        varies = [True] * len(columns)
+    else:
+        varies = [column.count(column[0]) < len(rows) for column in columns]
+    if len(rows) > 1:
+        varies[0] = True  # Something has to tell the number of rows.
+        parameters["rows"] = list(zip(*compress(columns, varies), strict=True))
+    parameters.update(zip(_COLUMN_PARAMETERS, map(itemgetter(0), columns), strict=False))
+    return tuple(varies)
 
 
 class Tx:
@@ -48,7 +70,9 @@ class Tx:
 
     def __call__(self, sql: str, **parameters: Any) -> list[Row]:
         """Run a statement. `:app` is always bound."""
-        return self._execute(_translate(type(self.database), sql), parameters | self._fixed)
+        parameters |= self._fixed
+        layout = _lay_out_rows(parameters) if "rows" in parameters else ()
+        return self._execute(_translate(type(self.database), sql, layout), parameters)
 
     def bulk(self, sql: str, rows: Iterable[object], **parameters: Any) -> list[Row]:
         """Run a statement over `rows`, which it reads as `{rows: ...}` or `{ids}`."""
@@ -93,10 +117,6 @@ class Database(ABC):
     def spell(sql: str) -> str:
         """The statement with the driver's own placeholders."""
 
-    @staticmethod
-    @abstractmethod
-    def table_of_rows(columns: list[tuple[str, str]]) -> str: ...
-
     @abstractmethod
     def __str__(self) -> str:
         """Where it is, with no password."""
@@ -126,12 +146,22 @@ class Database(ABC):
         """Close idle connections. The next use opens new ones."""
 
 
-@lru_cache(maxsize=512)
-def _translate(dialect: type[Database], sql: str) -> str:
+def _table_of_rows(macros: Mapping[str, str], columns: str, layout: tuple[bool, ...]) -> str:
+    picks = []
+    for index, (name, kind) in enumerate(map(str.split, columns.split(","))):
+        value = f":{_COLUMN_PARAMETERS[index]}" if index < len(layout) else "NULL"
+        if index < len(layout) and layout[index]:
+            value = macros["cell"].format(sum(layout[:index]))
+        picks.append(f"{macros['typed'].format(value, kind)} AS {name}")
+    return f"(SELECT {', '.join(picks)} {macros['from_rows'] if any(layout) else ''})"
+
+
+@lru_cache(maxsize=1024)
+def _translate(dialect: type[Database], sql: str, layout: tuple[bool, ...]) -> str:
     def expand(match: re.Match[str]) -> str:
-        if match[2] is None:
-            return dialect.macros[match[1]]
-        pairs = [column.split() for column in match[2].split(",")]
-        return dialect.table_of_rows([(name, kind) for name, kind in pairs])
+        name, argument = match.groups()
+        if name == "rows":
+            return _table_of_rows(dialect.macros, argument, layout)
+        return dialect.macros[name] if argument is None else dialect.macros[name].format(argument)
 
     return dialect.spell(re.sub(r"\{(\w+)(?::([^}]+))?\}", expand, sql))

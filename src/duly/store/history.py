@@ -11,10 +11,9 @@ from duly.policy import instant
 from duly.records import RECENT, Mark, ProcessInfo, Run, State
 from duly.store.database import Tx
 from duly.store.processes import CLAIMED
-from duly.store.rows import DAMAGE, PUBLIC_STATES, RUN_COLUMNS, RunRow, to_run
+from duly.store.rows import DAMAGE, PUBLIC_STATES, RUN_COLUMNS, UNCOMMON, RunRow, to_run
 
 LARGEST_ID = 2**63 - 1
-_UNCOMMON = "state <> 'succeeded' AND state <> 'queued'"
 # The runs `r` of the schedule called `n.name`: first for a job, then for a stored schedule.
 _RUNS_OF = (
     "r.app = :app AND r.job = n.name",
@@ -40,7 +39,7 @@ def _newest(stored_state: str, name: str | None) -> str:
     of_job = "job || '' = :name" if name else "true"
     if stored_state == "queued":
         return f"app = :app AND state = 'queued' AND {of_job} AND id + 0 < :before ORDER BY id + 0 DESC"
-    uncommon = f"state = '{stored_state}' AND {_UNCOMMON}"
+    uncommon = f"state = '{stored_state}' AND {UNCOMMON}"
     return f"app = :app AND {uncommon} AND {of_job} AND id < :before ORDER BY id DESC"
 
 
@@ -118,7 +117,7 @@ def marks(tx: Tx, names: list[str], edges: list[float]) -> dict[str, list[Mark]]
         )
     for state in ("running", "missed", "failed"):
         rows += tx(
-            f"""SELECT {columns} FROM duly_runs WHERE app = :app AND state = '{state}' AND {_UNCOMMON}
+            f"""SELECT {columns} FROM duly_runs WHERE app = :app AND state = '{state}' AND {UNCOMMON}
                 AND id >= :low AND id < :high ORDER BY id DESC LIMIT {_MOST_FAULTS_MARKED}""",
             low=ids[0],
             high=ids[-1],
@@ -133,7 +132,7 @@ def marks(tx: Tx, names: list[str], edges: list[float]) -> dict[str, list[Mark]]
 
 def processes(tx: Tx) -> list[ProcessInfo]:
     running: dict[str, int] = dict(
-        tx(f"SELECT process, COUNT(*) FROM duly_runs WHERE app = :app AND {CLAIMED} GROUP BY process")
+        tx(f"SELECT process, COUNT(*) FROM duly_runs WHERE {CLAIMED} GROUP BY process")
     )
     return [
         ProcessInfo(
@@ -161,11 +160,12 @@ def totals(tx: Tx) -> dict[str, dict[str, Any]]:
         "SELECT job || '', COUNT(*), MIN(due) FROM duly_runs WHERE app = :app AND state = 'queued' GROUP BY 1"
     ):
         found[job] |= {"queued": count, "oldest_due_at": instant(oldest)}
-    for job, state, count in tx(
-        f"""SELECT job || '', state, COUNT(*) FROM duly_runs
-            WHERE app = :app AND state IN ('running', 'failed') AND {_UNCOMMON} GROUP BY 1, 2"""
-    ):
-        found[job][state] = count
+    for state in ("running", "failed"):
+        for job, count in tx(
+            f"""SELECT job || '', COUNT(*) FROM duly_runs
+                WHERE app = :app AND state = '{state}' AND {UNCOMMON} GROUP BY 1"""
+        ):
+            found[job][state] = count
     for job, success in tx(
         """SELECT name, (SELECT finished FROM duly_runs r WHERE r.app = :app AND r.job = s.name
                          AND r.state || '' = 'succeeded' ORDER BY r.id DESC LIMIT 1)

@@ -98,6 +98,11 @@ class Postgres(Database):
     macros: ClassVar[dict[str, str]] = {
         "now": f"COALESCE(CAST(:virtual_now AS float8), {_CLOCK})",
         "ids": "(SELECT CAST(translate(:ids, '[]', '{}') AS bigint[]))::bigint[]",
+        "from_rows": "FROM jsonb_array_elements(CAST(:rows AS jsonb)) e",
+        "cell": "e ->> {}",
+        "typed": "CAST({} AS {})",
+        # Joined on a plain `=`, a table that was small when the plan was made is read whole.
+        "equals": "= ANY (ARRAY[{}])",
         "in": "= ANY",
         "array": "ARRAY",
         "locked": "FOR NO KEY UPDATE",
@@ -154,11 +159,6 @@ class Postgres(Database):
     @staticmethod
     def spell(sql: str) -> str:
         return re.sub(r"(?<!:):(\w+)", r"%(\1)s", sql)
-
-    @staticmethod
-    def table_of_rows(columns: list[tuple[str, str]]) -> str:
-        picks = (f"CAST(e ->> {index} AS {kind}) AS {name}" for index, (name, kind) in enumerate(columns))
-        return f"(SELECT {', '.join(picks)} FROM jsonb_array_elements(CAST(:rows AS jsonb)) e)"
 
     def __str__(self) -> str:
         return self._where

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from duly.store.claims import DECLARED
 from duly.store.database import Tx, to_json
 from duly.store.results import Recorded, Result, record
-from duly.store.rows import RUN_COLUMNS, RunRow
+from duly.store.rows import CLAIMED_STATES, RUN_COLUMNS, RunRow, in_states
 from duly.store.runs import Jobs
 from duly.store.schedules import create_jobs, elect, spec_of
 from duly.store.ticks import Ticked
 
-CLAIMED = "state IN ('running', 'completed', 'cancelling') AND state <> 'succeeded' AND state <> 'queued'"
-_ORPHAN = f"""app = :app AND {CLAIMED}
+CLAIMED = in_states(*CLAIMED_STATES)
+_ORPHAN = f"""{CLAIMED}
 AND (SELECT 1 FROM duly_processes p WHERE p.id = r.process) IS NULL
 AND {DECLARED}"""
 
@@ -61,7 +61,7 @@ def join(tx: Tx, member: Member, jobs: Jobs) -> Ticked:
     # A calendar is not stored, so a new one may have opened a day before the tick that is awaited.
     tx.bulk(
         """UPDATE duly_schedules SET wake = :now FROM {rows: name text} r
-           WHERE app = :app AND duly_schedules.name = r.name""",
+           WHERE app = :app AND duly_schedules.name {equals: r.name}""",
         [(job.name,) for job in jobs.values() if job.schedule and job.schedule.open_on],
         now=tx.now,
     )
@@ -76,9 +76,7 @@ def renew(tx: Tx, member: Member) -> Renewal | None:
         lease=float(tx.database.lease),
     ):
         return None
-    held = tx(
-        f"SELECT {RUN_COLUMNS} FROM duly_runs WHERE app = :app AND {CLAIMED} AND process = :id", id=member.id
-    )
+    held = tx(f"SELECT {RUN_COLUMNS} FROM duly_runs WHERE {CLAIMED} AND process = :id", id=member.id)
     processes = tx("SELECT id, expires FROM duly_processes WHERE app = :app")
     live = frozenset(process for process, expires in processes if expires > tx.now)
     orphans = tx(f"SELECT 1 FROM duly_runs r WHERE {_ORPHAN} LIMIT 1", process=member.id)
@@ -117,8 +115,7 @@ def withdraw(tx: Tx, member: Member, jobs: Jobs) -> Ticked:
     tx("DELETE FROM duly_declared WHERE process = :id", id=member.id)
     tx(
         f"""UPDATE duly_runs SET stopping = 1 WHERE id {{in}} ({{array}}(
-                SELECT id FROM duly_runs WHERE app = :app AND {CLAIMED} AND process = :id
-                {{skip_locked}}))""",
+                SELECT id FROM duly_runs WHERE {CLAIMED} AND process = :id {{skip_locked}}))""",
         id=member.id,
     )
     tx.announce()

@@ -7,12 +7,11 @@ from duly.errors import LeaseLost
 from duly.policy import backoff, instant, spread
 from duly.records import Attempt
 from duly.store.database import Tx
-from duly.store.rows import DAMAGE, RunRow, logged
+from duly.store.rows import CLAIMED_STATES, DAMAGE, RunRow, logged
 from duly.store.runs import Declared, lane_of
 
 # "lost": its process died. "returned": cut short by a clean stop. "unstarted": the handler was not called.
 Outcome = Literal["succeeded", "failed", "lost", "returned", "unstarted", "missed"]
-_CLAIMED = ("running", "completed", "cancelling")
 _ROLLED_BACK = "the transaction that called tick.complete() was not committed"
 
 
@@ -112,7 +111,8 @@ UPDATE duly_runs SET
     start_by = r.new_start_by, stopping = 0, token = token * :sign
 FROM {rows: id bigint, claim bigint, micros float8, new_state text, new_log text, new_due float8,
             new_attempt int, new_lane text, new_start_by float8} r
-WHERE duly_runs.id = r.id AND token = r.claim AND state || '' IN ('running', 'completed', 'cancelling')
+WHERE duly_runs.id {equals: r.id} AND token = r.claim
+AND state || '' IN ('running', 'completed', 'cancelling')
 RETURNING duly_runs.id, state
 """
 
@@ -194,7 +194,7 @@ def _explain(
         (recorded.deferred if result.run.id in found else recorded.refused).append(result)
     for result, change in unwritten:
         token, state = found.get(result.run.id, (None, None))
-        if token == result.run.token and state not in _CLAIMED:  # Written before, but the reply was lost.
+        if token == result.run.token and state not in CLAIMED_STATES:  # Written, but the reply was lost.
             recorded.done.append((result, Change(state) if state in ("succeeded", "cancelled") else change))
             recorded.more_work = True
         else:

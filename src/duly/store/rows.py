@@ -19,6 +19,9 @@ PUBLIC_STATES: dict[str, State] = {
     "failed": "failed",
     "missed": "missed",
 }
+CLAIMED_STATES = ("running", "completed", "cancelling")
+# The condition of the index on state. SQLite uses a partial index only if a statement repeats it.
+UNCOMMON = "state <> 'succeeded' AND state <> 'queued'"
 ATTEMPTS_KEPT = 100
 DAMAGE = (ValueError, TypeError, KeyError, OverflowError, OSError)
 
@@ -52,6 +55,12 @@ class RunRow(NamedTuple):
 
 
 RUN_COLUMNS = ", ".join(RunRow._fields[:-1])
+
+
+def in_states(*states: str) -> str:
+    """A condition on the app's runs. Given `state IN (...)`, PostgreSQL may read the other states too."""
+    each = (f"SELECT id FROM duly_runs WHERE app = :app AND state = '{s}' AND {UNCOMMON}" for s in states)
+    return f"id {{in}} ({{array}}({' UNION ALL '.join(each)}))"
 
 
 def read_kwargs(text: str | None) -> dict[str, Any]:

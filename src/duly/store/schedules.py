@@ -51,7 +51,7 @@ def _redefine(tx: Tx, jobs: Jobs, changes: list[tuple[ScheduleRow, str]]) -> Tic
         """UPDATE duly_schedules SET spec = r.spec, wake = :now, broken = NULL, removed = 0,
                cursor_at = CASE WHEN cursor_at > :now THEN cursor_at ELSE :now END,
                since = CASE WHEN removed = 0 THEN since END, paused = paused * (1 - removed)
-           FROM {rows: id bigint, spec text} r WHERE duly_schedules.id = r.id""",
+           FROM {rows: id bigint, spec text} r WHERE duly_schedules.id {equals: r.id}""",
         [(row.id, spec) for row, spec in changes],
         now=tx.now,
     )
@@ -81,7 +81,7 @@ def elect(tx: Tx, jobs: Jobs) -> Ticked:
                 winners[name] = winner
     tx.bulk(
         """UPDATE duly_schedules SET seen_specs = r.seen FROM {rows: id bigint, seen text} r
-           WHERE duly_schedules.id = r.id""",
+           WHERE duly_schedules.id {equals: r.id}""",
         histories,
     )
     if winners:
@@ -110,7 +110,7 @@ def store(tx: Tx, job: Declared, entries: dict[str, tuple[Schedule, str | None]]
         _redefine(tx, {job.name: job}, [(row, wanted[row.name][0]) for row in changed])
         tx.bulk(
             """UPDATE duly_schedules SET kwargs = r.kwargs FROM {rows: id bigint, kwargs text} r
-               WHERE duly_schedules.id = r.id""",
+               WHERE duly_schedules.id {equals: r.id}""",
             [(row.id, wanted[row.name][2]) for row in rows if row.kwargs != wanted[row.name][2]],
         )
     tx.announce()

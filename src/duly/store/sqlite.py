@@ -6,14 +6,12 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
-from itertools import groupby
 from threading import Event, RLock
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet
 
 from duly.errors import ConfigError, DatabaseError, DatabaseUnavailable
-from duly.store.database import NO_TRANSACTION, Database, Mode, Row, Tx
+from duly.store.database import MOST_COLUMNS, NO_TRANSACTION, Database, Mode, Row, Tx
 from duly.store.migrate import MIGRATIONS, migrate, stamp
 
 T = TypeVar("T")
@@ -34,20 +32,17 @@ def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-_STAGING = f"CREATE TEMP TABLE IF NOT EXISTS duly_rows ({', '.join(f'c{index}' for index in range(16))})"
+_CELLS = [f"c{index}" for index in range(MOST_COLUMNS)]
+_STAGING = f"CREATE TEMP TABLE IF NOT EXISTS duly_rows ({', '.join(_CELLS)})"
 
 
 def _stage(cursor: sqlite3.Cursor, rows: list[Row]) -> None:
     """Put rows where a statement can read them. Unpacking them from JSON takes three times as long."""
     cursor.execute(_STAGING)
     cursor.execute("DELETE FROM temp.duly_rows")
-    for width, alike in groupby(rows, len):
-        cursor.executemany(_staging_insert(width), alike)
-
-
-@cache
-def _staging_insert(width: int) -> str:
-    return f"INSERT INTO temp.duly_rows VALUES ({', '.join(['?'] * width + ['NULL'] * (16 - width))})"
+    width = len(rows[0])
+    columns, values = ", ".join(_CELLS[:width]), ", ".join("?" * width)
+    cursor.executemany(f"INSERT INTO temp.duly_rows ({columns}) VALUES ({values})", rows)
 
 
 class SQLite(Database):
@@ -55,6 +50,10 @@ class SQLite(Database):
     macros: ClassVar[dict[str, str]] = {
         "now": "COALESCE(:virtual_now, ROUND((julianday('now') - 2440587.5) * 86400, 3))",
         "ids": "SELECT value FROM json_each(:ids)",
+        "from_rows": "FROM temp.duly_rows",
+        "cell": "c{}",
+        "typed": "{}",
+        "equals": "= {}",
         "in": "IN",
         "array": "SELECT * FROM ",
         "locked": "",
@@ -86,11 +85,6 @@ class SQLite(Database):
     @staticmethod
     def spell(sql: str) -> str:
         return sql
-
-    @staticmethod
-    def table_of_rows(columns: list[tuple[str, str]]) -> str:
-        picks = (f"c{index} AS {name}" for index, (name, _) in enumerate(columns))
-        return f"(SELECT {', '.join(picks)} FROM temp.duly_rows)"
 
     def __str__(self) -> str:
         return self._path

@@ -25,7 +25,7 @@ WHERE app = :app AND (waiting = 1 OR removed = 1 OR broken IS NOT NULL) AND remo
 AND stored + 0 = 1 AND (broken IS NOT NULL OR (busy > 0 AND wake IS NULL AND spec <> 'disabled'))
 UNION
 SELECT name, job FROM duly_schedules s
-WHERE id {{in}} ({{array}}(SELECT schedule_id FROM duly_runs WHERE app = :app AND {CLAIMED}))
+WHERE id {{in}} ({{array}}(SELECT schedule_id FROM duly_runs WHERE {CLAIMED}))
 AND removed + 0 = 0 AND paused = 0 AND stored + 0 = 1 AND {DROPS_TICKS}"""
 
 

@@ -120,7 +120,7 @@ class Ticker:
                    broken = r.broken
                FROM {rows: id bigint, new_cursor float8, new_since float8, wake float8, busy smallint,
                            waiting smallint, broken text} r
-               WHERE duly_schedules.id = r.id""",
+               WHERE duly_schedules.id {equals: r.id}""",
             self._schedules,
         )
         tx.bulk(
