@@ -4,7 +4,7 @@ import inspect
 import json
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType, MethodType
 from typing import Any, Literal, NamedTuple
 
 from duly.errors import ConfigError, did_you_mean
@@ -47,7 +47,15 @@ def _shape(function: Callable[..., Any]) -> Shape:
     )
 
 
-_shape_of_function = lru_cache(maxsize=64)(_shape)
+@lru_cache(maxsize=64)
+def _shape_of_plain(function: FunctionType, bound: bool) -> Shape:
+    return _shape(MethodType(function, object()) if bound else function)
+
+
+def _shape_of(function: Callable[..., Any]) -> Shape:
+    """One function, or one method of many objects, is often declared thousands of times."""
+    plain = function.__func__ if inspect.ismethod(function) else function
+    return _shape_of_plain(plain, plain is not function) if inspect.isfunction(plain) else _shape(function)
 
 
 @lru_cache(maxsize=4096)
@@ -76,7 +84,7 @@ class Handler:
         self.function = function
         self.description: str | None = given.get("description")
         self.schedule, self.options = _shared(schedule, str(schedule), check_options(kind, given))
-        self.shape = _shape_of_function(function) if inspect.isfunction(function) else _shape(function)
+        self.shape = _shape_of(function)
         kwargs = given.get("kwargs")
         if not isinstance(kwargs, Mapping | None):
             raise ConfigError(f"`kwargs` must be a dict of keyword arguments, not {kwargs!r}")
