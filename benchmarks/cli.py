@@ -1,4 +1,4 @@
-"""Times the command line from start to exit, in fresh processes: `python -m benchmarks.cli`."""
+"""Times the command line from start to exit, in fresh processes."""
 
 import random
 import subprocess
@@ -6,6 +6,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+from benchmarks.harness import row
 
 APP = """
 from duly import App
@@ -40,8 +42,7 @@ def timed(work: str, folder: str, *args: str, rounds: int = 3, most: float | Non
         began = time.perf_counter()
         subprocess.run([sys.executable, "-m", "duly", *args], cwd=folder, capture_output=True, check=True)
         times.append((time.perf_counter() - began) * 1e3)
-    row = {"work": work, "unit": "ms", "duly": min(times), "peers": {}, "higher_is_better": False}
-    return row | {"target": None, "most": most}
+    return row(work, "ms", min(times), most=most)
 
 
 def measure() -> list[dict]:
@@ -58,9 +59,3 @@ def measure() -> list[dict]:
             timed("duly list, all 10,000 schedules", folder, "list", "jobs.py"),
             timed("duly runs, the newest 100 of 100,000", folder, "runs", "jobs.py"),
         ]
-
-
-if __name__ == "__main__":
-    for result in measure():
-        limit = f"  (target: {result['most']} ms)" if result["most"] else ""
-        print(f"{result['work']:44} {result['duly']:7.0f} ms{limit}")

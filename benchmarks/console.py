@@ -1,4 +1,4 @@
-"""The console over 100,000 schedules and a million runs: `python -m benchmarks.console`.
+"""The console over 100,000 schedules and a million runs.
 
 The server is a real process that also runs the scheduler, and pages are fetched over HTTP.
 """
@@ -12,7 +12,7 @@ from itertools import cycle
 
 import httpx
 
-from benchmarks.harness import launch, outcome, percentile, row, show
+from benchmarks.harness import launch, outcome, percentile, row
 from duly import App, Job, Tick
 from duly.console import serving
 from tests.support.databases import sql
@@ -143,9 +143,13 @@ def measure_on(database: str, url: str) -> Iterator[dict]:
     try:
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client:
             wait_until(lambda: is_running(client))
-            for page, path in PAGES.items():
-                median = percentile([milliseconds(client, path) for _ in range(9)], 50)
-                yield row(f"{database}: {page}", "ms", median)
+            times = {
+                page: percentile([milliseconds(client, path) for _ in range(9)], 50)
+                for page, path in PAGES.items()
+            }
+            yield row(f"{database}: the median of {len(PAGES)} pages", "ms", percentile(times.values(), 50))
+            for page in sorted(times, key=times.get)[-3:]:
+                yield row(f"{database}: a slow page: {page}", "ms", times[page], most=100)
             spells = {
                 "no viewers": watch(client, 0),
                 f"{VIEWERS} viewers who never pause": watch(client, VIEWERS),
@@ -156,7 +160,6 @@ def measure_on(database: str, url: str) -> Iterator[dict]:
     for kind in ("task", "job"):
         for spell, (began, ended) in spells.items():
             late = [(started - at) * 1e3 for at, started in starts[kind] if began < at < ended]
-            yield row(f"{database}: a {kind}'s lateness, median, with {spell}", "ms", percentile(late, 50))
             yield row(f"{database}: a {kind}'s lateness, worst, with {spell}", "ms", max(late))
 
 
@@ -166,7 +169,3 @@ def measure() -> list[dict]:
             *measure_on("SQLite", f"sqlite:///{folder}/duly.db"),
             *measure_on("PostgreSQL", postgres.create_database()),
         ]
-
-
-if __name__ == "__main__":
-    show(measure())

@@ -1,4 +1,4 @@
-"""Times the expression engine beside its peers: `python benchmarks/engine.py`.
+"""Times the expression engine beside its peers.
 
 Every contestant gets the same expressions and start times, and gives datetimes. Rounds are
 interleaved and the best is kept, so that a busy machine slows nobody more than the others.
@@ -19,6 +19,7 @@ import croniter_rs
 from apscheduler.triggers.cron import CronTrigger
 from cronsim import CronSim
 
+from benchmarks.harness import row
 from duly import Cron, Schedule
 
 EVERYDAY = [
@@ -67,18 +68,6 @@ def race(work: str, target: float | None, contestants: dict[str, Contestant]) ->
                 operations = contestant()
                 best[name] = min(best[name], (time.perf_counter() - began) / operations * 1e6)
     return row(work, "µs", best, target)
-
-
-def row(work: str, unit: str, times: dict[str, float], target: float | None) -> dict:
-    peers = {name: value for name, value in times.items() if name != "duly"}
-    return {
-        "work": work,
-        "unit": unit,
-        "duly": times["duly"],
-        "peers": peers,
-        "higher_is_better": False,
-        "target": target,
-    }
 
 
 def from_each_start(calls: list, starts: list[datetime] = STARTS) -> Contestant:
@@ -255,15 +244,3 @@ def measure() -> list[dict]:
         counting("count over a year of seconds in Europe/Paris", ["* * * * * *"], timedelta(days=365)),
         importing(),
     ]
-
-
-if __name__ == "__main__":
-    print(f"{'work':52} {'duly':>10} {'ratio':>6} {'target':>6}  peers")
-    for result in measure():
-        peers = result["peers"]
-        ratio = f"{min(peers.values()) / result['duly']:.2f}" if peers else ""
-        ours = f"{result['duly']:7.2f} {result['unit']}"
-        print(
-            f"{result['work']:52} {ours} {ratio:>6} {result['target'] or '':>6} ",
-            ", ".join(f"{name} {value:.2f}" for name, value in peers.items()),
-        )

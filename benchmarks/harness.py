@@ -1,4 +1,4 @@
-"""What the benchmarks share: fresh processes, rows of results, and a plain table."""
+"""What the benchmarks share: fresh processes, and rows of results."""
 
 import asyncio
 import inspect
@@ -61,8 +61,15 @@ async def idle_cpu(seconds: float) -> float:
     return (time.process_time() - before) * 60_000 / seconds
 
 
-def row(work: str, unit: str, values: dict[str, float] | float, target: float | None = None) -> dict:
-    """`target` is the ratio to the best peer."""
+def row(
+    work: str,
+    unit: str,
+    values: dict[str, float] | float,
+    target: float | None = None,
+    *,
+    most: float | None = None,
+) -> dict:
+    """`target` is the ratio to the best peer, and `most` the figure to stay under."""
     peers = dict(values) if isinstance(values, dict) else {"duly": values}
     return {
         "work": work,
@@ -71,34 +78,8 @@ def row(work: str, unit: str, values: dict[str, float] | float, target: float | 
         "peers": peers,
         "higher_is_better": unit.endswith("/s"),
         "target": target,
+        "most": most,
     }
-
-
-def ratio(result: dict) -> float | None:
-    """How many times better than the best peer."""
-    if not result["peers"]:
-        return None
-    if result["higher_is_better"]:
-        return result["duly"] / max(result["peers"].values())
-    return min(result["peers"].values()) / result["duly"]
-
-
-def figure(value: float) -> str:
-    return (
-        f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.2g}" if value < 10 else f"{value:.0f}"
-    )
-
-
-def show(results: Iterable[dict]) -> list[dict]:
-    shown = []
-    for result in results:
-        shown.append(result)
-        line = f"{result['work']:72} {figure(result['duly']):>8} {result['unit']:6}"
-        if times := ratio(result):
-            peers = ", ".join(f"{name} {figure(value)}" for name, value in result["peers"].items())
-            line += f" {times:5.2f} times (target {result['target'] or 'none'}): {peers}"
-        print(line, flush=True)
-    return shown
 
 
 if __name__ == "__main__":

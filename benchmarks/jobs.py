@@ -1,6 +1,7 @@
-"""Times jobs beside PgQueuer and Huey: `python -m benchmarks.jobs`."""
+"""Times jobs beside PgQueuer and Huey."""
 
 import asyncio
+import gc
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import count
 
-from benchmarks.harness import launch, medians, outcome, percentile, row, show, trial
+from benchmarks.harness import launch, medians, outcome, percentile, row, trial
 from duly import App, Job, Tick
 from tests.support.databases import sql
 from tests.support.servers import PostgresServer
@@ -104,6 +105,7 @@ async def burst(url: str, n: int, stored: bool = False) -> dict:
         for index in range(n):
             app.job(f"{tick % 60} * * * * *", name=f"s{index}")(starts.anote)
     async with app:
+        gc.collect()  # The first full collection after the imports is no part of a tick's cost.
         assert time.time() < tick
         await starts.all_in()
     return {"last": (starts.last - tick) * 1e3}
@@ -173,7 +175,7 @@ def measure() -> Iterator[dict]:
         yield row(f"{lite}: {work}", "ms", on(lite, burst, n=1000)["last"])
         for kind in KINDS:
             late = on(kind, latency)
-            yield row(f"{kind}: one tick to its handler, median", "ms", late["median"])
+            yield row(f"{kind}: one tick to its handler, median", "ms", late["median"], most=10)
             yield row(f"{kind}: one tick to its handler, worst of ten", "ms", late["worst"])
             for how, function, arguments in (
                 ("200,000 runs", drain, {"n": 200_000}),
@@ -184,8 +186,5 @@ def measure() -> Iterator[dict]:
             ):
                 rate = on(kind, function, **{"n": 20_000} | arguments)["rate"]
                 yield row(f"{kind}: draining {how}", "runs/s", rate)
-        yield row(f"{pg}: transactions of an idle process", "a minute", on(pg, idle_transactions)["count"])
-
-
-if __name__ == "__main__":
-    show(measure())
+        idle = on(pg, idle_transactions)["count"]
+        yield row(f"{pg}: transactions of an idle process", "a minute", idle, most=20)

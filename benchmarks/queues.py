@@ -1,6 +1,7 @@
 """The peers of duly's jobs, each at the fastest settings found, with durable commits."""
 
 import asyncio
+import gc
 import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
@@ -63,6 +64,7 @@ async def pgqueuer_burst(url: str, n: int) -> dict:
     async with _pgqueuer(url) as queuer:
         for index in range(n):
             queuer.schedule(f"s{index}", f"* * * * * {tick % 60}")(nothing)  # Its seconds come last.
+        gc.collect()
         await _work_until(starts, queuer, queuer.run())
     return {"last": (starts.last - tick) * 1e3}
 

@@ -1,4 +1,4 @@
-"""Times in-process tasks beside aiocron and APScheduler: `python -m benchmarks.tasks`.
+"""Times in-process tasks beside aiocron and APScheduler.
 
 Each contestant imports its library itself, so that memory is its own.
 """
@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import cycle
 
-from benchmarks.harness import idle_cpu, medians, peak_megabytes, percentile, row, show, trial
+from benchmarks.harness import idle_cpu, medians, peak_megabytes, percentile, row, trial
 
 EVERY_SECOND = "* * * * * *"
 SECONDS = 5
@@ -171,7 +171,3 @@ def measure() -> Iterator[dict]:
         )
         yield row(f"declaring and starting {n:,} varied tasks", "ms", found["start"])
         yield row(f"idle with {n:,} tasks: CPU a minute", "ms", found["idle"])
-
-
-if __name__ == "__main__":
-    show(measure())
