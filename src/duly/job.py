@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial, update_wrapper
+from functools import cache, partial, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from duly.client import Client
@@ -106,11 +106,11 @@ class Enqueuer:
     def _schedule(self, many: Iterable[Entry]) -> _Write[None]:
         if self._request != _plain_request(self._handler):
             raise ConfigError("of the options of `using`, only `connection` applies to a stored schedule")
-        entries = {}
+        entries, parse = {}, cache(Schedule)
         for schedule_id, spec, kwargs in many:
             name = self._full_name(schedule_id)
             try:
-                schedule = spec if isinstance(spec, Schedule) else Schedule(spec)
+                schedule = parse(spec) if isinstance(spec, str) else Schedule(spec)
                 if schedule.open_on is not None:
                     raise ConfigError("a stored schedule cannot have `open_on`; check the day in the handler")
                 entries[name] = schedule, self._stored(kwargs or {})

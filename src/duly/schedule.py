@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Hashable, Iterator
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import partial
-from typing import Any, Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias, TypedDict, Unpack
 
 from duly.calendars import SHIFTS, Calendar, OpenInterval, OpenPattern
 from duly.cron import Cron, CronError
@@ -53,6 +53,13 @@ _ON_CLOSED_DAYS = {
 }
 
 
+class _Options(TypedDict, total=False):
+    tz: str | tzinfo | None
+    dialect: str
+    open_on: Callable[[date], object] | None
+    if_closed: IfClosed
+
+
 class Schedule(Timeline):
     """When something runs. Immutable and hashable; two are equal when their timing and calendar are.
 
@@ -91,7 +98,12 @@ class Schedule(Timeline):
 
     @classmethod
     def from_env(
-        cls, name: str, *, default: "Spec | None" = None, legacy_hour: str | None = None, **options: Any
+        cls,
+        name: str,
+        *,
+        default: "Spec | None" = None,
+        legacy_hour: str | None = None,
+        **options: Unpack[_Options],
     ) -> Self:
         """The schedule in the variable `name`, or else daily at the hour in `legacy_hour`, or else `default`.
 

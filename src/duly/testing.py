@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self, TypeVar
 
@@ -47,8 +48,9 @@ class Simulation:
             url = self._database or f"sqlite:///{folder}/scratch.db"
             stack.enter_context(self.app.isolated(self._clock, url, lease=_LEASE, scratch=not self._database))
             stack.callback(self.app.remove_hook, self.app.on_missed(self.app.on_run(self._remember)))
-            stack.callback(lambda: self._run(self._stop()))
             self._run(self._pass(0))
+            stack.callback(self._collect, None)
+            stack.callback(lambda: self._run(self._stop()))
             self._cleanup = stack.pop_all()
         return self
 
@@ -85,7 +87,9 @@ class Simulation:
     def runs(self, name: str | None = None) -> list[Run]:
         """The runs of a task, job or stored schedule so far, pruned or not, oldest first."""
         if self._cleanup is not None:
-            self._collect(name)
+            tasks = [] if name else self.app.schedules(kind="task", limit=LARGEST_NUMBER, upcoming=0)
+            for source in (name, *(task.name for task in tasks)):
+                self._collect(source)
         chosen = [run for run in self._seen.values() if name in (None, run.name, run.job)]
         if name is not None and not chosen:  # A misspelt name must not pass for one that never ran.
             known = {info.name for info in self.app.declarations(upcoming=0)}
@@ -97,10 +101,8 @@ class Simulation:
 
     def _collect(self, name: str | None) -> None:
         """Hooks tell only of attempts that have ended."""
-        tasks = [] if name else [info.name for info in self.app.schedules(kind="task", limit=LARGEST_NUMBER)]
-        for source in (name, *tasks):
-            for run in self.app.runs(source, limit=LARGEST_NUMBER):
-                self._keep(run)
+        for run in self.app.runs(name, limit=LARGEST_NUMBER):
+            self._keep(run)
 
     def _keep(self, run: Run) -> None:
         if run.id > 0 or run.state != "missed":  # Only a job's dropped ticks are recorded as a run.
@@ -144,3 +146,5 @@ class Simulation:
             (task, stop), self._serving = self._serving, None
             stop.set()
             await task
+            cut_short = [run for run in self._seen.values() if run.id < 0 and run.state == "running"]
+            self._seen |= {run.id: replace(run, state="cancelled") for run in cut_short}

@@ -24,6 +24,12 @@ def times(ticks):
     return [(tenant, offset(tick.at)) for tenant, tick in ticks]
 
 
+def test_options_that_a_stored_schedule_would_ignore_are_refused(reports):
+    _, report, _ = reports
+    with pytest.raises(ConfigError, match="only `connection` applies"):
+        report.using(queue="bulk").schedule("one", "@daily", tenant=1)
+
+
 def test_each_fires_in_its_own_zone_with_its_own_arguments(cluster, reports):
     app, report, ticks = reports
     report.schedule("tokyo", "0 10 * * * (Asia/Tokyo)", tenant=1)

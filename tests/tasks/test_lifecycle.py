@@ -91,6 +91,22 @@ def test_an_app_can_be_started_again_but_not_twice():
         assert not app.health().running
 
 
+def test_a_simulation_gives_the_same_runs_however_it_is_asked():
+    app = App("test", grace=0)
+
+    @app.local("* * * * *")
+    async def slow():
+        await asyncio.sleep(90)
+
+    with Simulation(app, START) as sim:
+        sim.advance(200)
+        assert [run.state for run in sim.runs()] == ["succeeded", "running"]
+        assert sim.runs("slow") == sim.runs()
+    assert [run.state for run in sim.runs("slow")] == ["succeeded", "cancelled"]
+    with pytest.raises(NotFound, match="did you mean `slow`"):
+        sim.runs("slov")
+
+
 def test_a_simulation_works_inside_an_async_test_and_refuses_unknown_names():
     async def main():
         app = App("test")

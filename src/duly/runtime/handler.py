@@ -14,6 +14,7 @@ from duly.schedule import Schedule
 LARGEST_ARGUMENTS = 1 << 20
 NO_KWARGS: Mapping[str, Any] = MappingProxyType({})
 _INJECTED = frozenset({"tick", "resources"})
+_encode = json.JSONEncoder(allow_nan=False).encode
 
 
 class Shape(NamedTuple):
@@ -127,7 +128,7 @@ class Handler:
         if not kwargs:
             return None
         try:
-            text = json.dumps(plain := dict(kwargs), allow_nan=False)
+            text = _encode(plain := dict(kwargs))
             if len(text) > LARGEST_ARGUMENTS and _size(plain) > LARGEST_ARGUMENTS:
                 raise ValueError("they are over the limit of 1 MiB; pass an id, and keep the data elsewhere")
             back = json.loads(text)

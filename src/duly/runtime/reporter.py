@@ -105,7 +105,8 @@ class Reporter:
         then = "; it is handed back" if run.state == "queued" else ""
         log.warning("%s was cut short by the stop (%s)%s", run.name, at, then, extra=extra)
 
-    def missed(self, run: Run, why: str = "its last run was unfinished or max_delay had passed") -> None:
+    def missed(self, run: Run, *, overlap: bool) -> None:
+        why = "its last run is unfinished" if overlap else "it could not start within max_delay"
         at, extra = _describe(run)
         ticks = "a tick" if run.count == 1 else f"{run.count} ticks"
         log.warning("%s missed %s, dropped because %s (%s)", run.name, ticks, why, at, extra=extra)
@@ -119,7 +120,7 @@ class Reporter:
                 continue
             run = to_run(change.applied_to(result))
             if run.state == "missed":
-                self.missed(run)
+                self.missed(run, overlap=False)
             elif result.outcome == "returned" and run.state != "succeeded":
                 self.interrupted(run)
             else:
@@ -133,7 +134,7 @@ class Reporter:
 
     def ticked(self, ticked: Ticked) -> None:
         for run in ticked.missed:
-            self.missed(run)
+            self.missed(run, overlap=run.name in ticked.overlapping)
         for name, ticks in ticked.caught_up:
             log.info("%s catches up: one run covers %d ticks", name, ticks, extra={"job": name})
         for name, error in ticked.broken:

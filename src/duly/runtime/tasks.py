@@ -261,8 +261,7 @@ class TaskRunner:
 
     def _drop(self, run: TaskRun, *, overlap: bool) -> None:
         self._settle(run, "missed", 3)
-        why = "its last run is unfinished" if overlap else "it could not start within max_delay"
-        self._reporter.missed(run.record(), why)
+        self._reporter.missed(run.record(), overlap=overlap)
 
     def _settle(self, run: TaskRun, state: State, code: int) -> None:
         run.state = state

@@ -99,8 +99,8 @@ def _read_seen(text: str | None) -> list[str]:
 def store(tx: Tx, job: Declared, entries: dict[str, tuple[Schedule, str | None]]) -> None:
     """Create or replace stored schedules, given by name. One whose timing is the same keeps its cursor."""
     create_jobs(tx, [job])
+    wakes = {schedule: tick_after(schedule, tx.now) for schedule in {entry[0] for entry in entries.values()}}
     for names in batches(sorted(entries)):
-        wakes = {schedule: tick_after(schedule, tx.now) for schedule in {entries[name][0] for name in names}}
         wanted = {name: (str(entries[name][0]), wakes[entries[name][0]], entries[name][1]) for name in names}
         new = _create(
             tx, [(name, job.name, 1, spec, kwargs, wake) for name, (spec, wake, kwargs) in wanted.items()]

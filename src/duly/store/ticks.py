@@ -43,6 +43,7 @@ class Ticked:
     """What is worth telling the user about, once the transaction has committed."""
 
     missed: list[Run] = field(default_factory=list)
+    overlapping: set[str] = field(default_factory=set)  # Those that missed ticks because they were busy.
     caught_up: list[tuple[str, int]] = field(default_factory=list)
     held: list[str] = field(default_factory=list)
     broken: list[tuple[str, str]] = field(default_factory=list)
@@ -95,6 +96,8 @@ class Ticker:
                 self.ticked.broken.append((row.name, broken))
         if dropped:
             self._missed.append(self._new_run(row, "tick", dropped, held=False)._replace(state="missed"))
+            if busy and self.jobs[row.job].options.overlap == "skip":
+                self.ticked.overlapping.add(row.name)
         waiting = held is not None
         for period in runs:
             run = self._new_run(row, "tick", period, held=bool(busy))

@@ -1,0 +1,51 @@
+"""The databases that each release made open whole, and their work goes on."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.releases.record import AGE, FOLDER, declare, view
+from tests.support.databases import sql
+from tests.support.timing import HOUR, Cluster, assert_tiles, offset
+
+
+def restore(release, url):
+    """Gives what that release showed of the database."""
+    if url.startswith("sqlite"):
+        shutil.copy(release / "sqlite.db", url.removeprefix("sqlite:///"))
+        return json.loads((release / "sqlite.json").read_text())
+    sql(url, (release / "postgres.sql").read_text(encoding="utf-8"))
+    return json.loads((release / "postgres.json").read_text())
+
+
+def as_far_as(old, new):
+    """`new` without the fields that were added since `old`."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: as_far_as(old[key], value) for key, value in new.items() if key in old}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(as_far_as, old, new))
+    return new
+
+
+@pytest.mark.parametrize("release", sorted(FOLDER.glob("[0-9]*")), ids=lambda folder: folder.name)
+def test_a_released_database_opens_whole_and_goes_on(release, url):
+    then = restore(release, url)
+    assert {run["state"] for run in then["runs"]} == {"queued", "succeeded", "failed", "cancelled", "missed"}
+    app, mail = declare(mended=True)
+    with Cluster(url) as cluster:
+        cluster.advance(AGE)
+        cluster.attach(app)
+        assert as_far_as(then, view(app)) == then
+
+        [waiting] = [run["id"] for run in then["runs"] if run["kwargs"] == {"to": "later"}]
+        assert mail.using(unique="later").enqueue(to="again") == waiting
+        app.retry(app.runs(state="failed")[0].id)
+        cluster.start(app)
+        cluster.advance(2 * HOUR)
+
+        assert app.runs(state="queued") == app.runs(state="failed") == []
+        hourly = [run for run in reversed(app.runs("hourly")) if run.origin == "tick"]
+        assert [offset(run.at) / HOUR for run in hourly] == [1, 2, 3, 4, 5]
+        assert_tiles(hourly)
+        assert [len(app.runs(f"mail/{name}")) for name in ("tokyo", "paused", "removed")] == [5, 3, 3]
