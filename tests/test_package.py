@@ -47,6 +47,7 @@ async def use(tick: Tick) -> None:
     app.local("@daily", overlap="never")  # type: ignore[arg-type]
     app.local("@daily", queue="mail")  # type: ignore[call-arg]
     Schedule.from_env("WHEN", if_closed="later")  # type: ignore[arg-type]
+    Cron("@daily", dialect="quarts")  # type: ignore[arg-type]
     duly.Crontab  # type: ignore[attr-defined]
 """
 

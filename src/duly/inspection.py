@@ -59,6 +59,11 @@ class Inspection:
         known = [*islice(self._blueprint.jobs, 2000), *islice(self._blueprint.tasks, 2000)]
         return NotFound(f"no task or job is named `{name}`{did_you_mean(name[:200], known)}")
 
+    def _is_task(self, name: str) -> bool:
+        if not isinstance(name, str):
+            raise ConfigError(f"a task or job is named by text, such as `job.name`, not by {name!r}")
+        return name in self._blueprint.tasks
+
     def _task(self, name: str) -> Task | None:
         return self._scheduler.runner.tasks.get(name) if self._scheduler else None
 
@@ -146,7 +151,7 @@ class Inspection:
         return [self._declaration(handlers[name], page.upcoming) for name in names]
 
     def get_schedule(self, name: str, *, upcoming: int = 1) -> ScheduleInfo:
-        if name in self._blueprint.tasks:
+        if self._is_task(name):
             return self._declaration(self._blueprint.tasks[name], upcoming)
         for info in self._page(Page(name, kinds=("stored" if "/" in name else "job",), upcoming=upcoming)):
             return info
@@ -214,7 +219,7 @@ class Inspection:
         whole("limit", limit, 1)
         if before is not None and (not isinstance(before, int) or abs(before) > LARGEST_ID):
             raise ConfigError(f"`before` must be the id of a run, not {before!r}")
-        if name in self._blueprint.tasks:
+        if name is not None and self._is_task(name):
             records = (run for run in self._task_runs(name) if before is None or run.id > before)
             return [run for run in records if state in (None, run.state)][:limit]
         if name is not None and not name.isprintable():

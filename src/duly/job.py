@@ -7,6 +7,7 @@ from functools import cache, partial, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from duly.client import Client
+from duly.cron import CronError
 from duly.errors import ConfigError
 from duly.options import Duration, label, seconds, whole
 from duly.runtime.handler import Handler
@@ -107,16 +108,18 @@ class Enqueuer:
         if self._request != _plain_request(self._handler):
             raise ConfigError("of the options of `using`, only `connection` applies to a stored schedule")
         entries, parse = {}, cache(Schedule)
-        for schedule_id, spec, kwargs in many:
+        for entry in many:
+            if not isinstance(entry, tuple | list) or len(entry) != 3:
+                raise ConfigError(f"a schedule to store is `(id, spec, kwargs)`, not {entry!r:.200}")
+            schedule_id, spec, kwargs = entry
             name = self._full_name(schedule_id)
             try:
                 schedule = parse(spec) if isinstance(spec, str) else Schedule(spec)
                 if schedule.open_on is not None:
                     raise ConfigError("a stored schedule cannot have `open_on`; check the day in the handler")
                 entries[name] = schedule, self._stored(kwargs or {})
-            except ValueError as error:
-                error.add_note(f"in schedule `{name}`")
-                raise
+            except (ConfigError, CronError) as error:
+                raise type(error)(f"{error} (in schedule `{name}`)") from None
         return _Write(partial(schedules.store, job=self._handler, entries=entries))
 
     def _unschedule(self, schedule_id: str | int) -> _Write[bool]:

@@ -36,7 +36,7 @@ class Operations(Inspection):
 
     def trigger(self, name: str) -> int:
         """Run it once, as soon as it is its turn, without moving its schedule. Gives the run's id."""
-        if name in self._blueprint.tasks:
+        if self._is_task(name):
             return self._on_task(name, lambda scheduler, task: scheduler.runner.run_now(task, "trigger"))
         job = self._job_of(name)
         if name == job.name:
@@ -45,13 +45,13 @@ class Operations(Inspection):
 
     def pause(self, name: str) -> None:
         """Stop enqueueing its ticks. Runs that are already enqueued go on."""
-        if name in self._blueprint.tasks:
+        if self._is_task(name):
             return self._on_task(name, lambda scheduler, task: scheduler.runner.set_paused(task, True))
         return self._blueprint.client.write(partial(actions.pause, name=name, job=self._job_of(name)))
 
     def resume(self, name: str, reset: bool = False) -> None:
         """Go on from now. `reset` also rewinds a cursor that is in the future."""
-        if name in self._blueprint.tasks:
+        if self._is_task(name):
             return self._on_task(
                 name, lambda scheduler, task: scheduler.runner.set_paused(task, False, reset)
             )
@@ -61,7 +61,7 @@ class Operations(Inspection):
 
     def backfill(self, name: str, start: datetime, end: datetime, *, dry_run: bool = False) -> int:
         """Enqueue one more run for each past tick in `(start, end]`, and give their number."""
-        if name in self._blueprint.tasks:
+        if self._is_task(name):
             raise ConfigError(f"`{name}` is a task, and only jobs can be backfilled")
         first, last = timestamp("start", start), timestamp("end", end)
         if first > last:
@@ -86,7 +86,7 @@ class Operations(Inspection):
 
     def forget(self, name: str) -> int:
         """Delete a job that has left the code, with its schedules and runs. Gives the number of runs."""
-        if name in self._blueprint.jobs:
+        if self._is_task(name) or name in self._blueprint.jobs:
             raise ConfigError(f"this app still declares `{name}`; remove it from the code first")
         if not name.isprintable() or not self._blueprint.client.read(lambda tx: True, False):
             raise self._unknown(name)

@@ -135,6 +135,10 @@ def check_options(kind: Literal["task", "job"], given: Mapping[str, Any]) -> Opt
         other = "job" if kind == "task" else "task"
         if key in _KEYWORDS[other]:
             raise ConfigError(f"`{key}` is an option of {other}s only, and this is a {kind}")
+        if key in ("tz", "timezone", "dialect", "open_on"):
+            raise ConfigError(
+                f'`{key}` belongs to the schedule, as in Schedule("0 9 * * *", tz="Asia/Tokyo")'
+            )
         raise ConfigError(f"unknown option `{key}`{did_you_mean(key, _KEYWORDS[kind])}")
     default = _DEFAULTS[kind]
     if given.keys() <= {"name", "kwargs", "description"}:

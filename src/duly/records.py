@@ -81,6 +81,7 @@ class ScheduleInfo:
     schedule: str | None  # None for a job that only runs on demand
     timezone: str | None = None
     calendar: bool = False  # whether `open_on` drops or moves ticks
+    has_stored: bool = False  # whether schedules are stored for this job
     description: str | None = None
     upcoming: tuple[datetime, ...] = ()
     paused: bool = False

@@ -10,7 +10,7 @@ from typing import Literal, Self, TypeAlias, TypedDict, Unpack
 from duly.calendars import SHIFTS, Calendar, OpenInterval, OpenPattern
 from duly.cron import Cron, CronError
 from duly.cron.errors import invalid
-from duly.cron.parser import check_arguments, unwrap
+from duly.cron.parser import DialectName, check_arguments, unwrap
 from duly.cron.timeline import Timeline, require_aware
 from duly.cron.zoned import Zoned
 from duly.cron.zones import UTC_ZONE, Zone, agreed_zone, find_zone
@@ -55,7 +55,7 @@ _ON_CLOSED_DAYS = {
 
 class _Options(TypedDict, total=False):
     tz: str | tzinfo | None
-    dialect: str
+    dialect: DialectName
     open_on: Callable[[date], object] | None
     if_closed: IfClosed
 
@@ -75,7 +75,7 @@ class Schedule(Timeline):
         spec: "Spec",
         *,
         tz: str | tzinfo | None = None,
-        dialect: str = "standard",
+        dialect: DialectName = "standard",
         open_on: Callable[[date], object] | None = None,
         if_closed: IfClosed = "skip",
     ) -> None:
@@ -204,7 +204,7 @@ class Schedule(Timeline):
 Spec: TypeAlias = str | Cron | timedelta | Schedule
 
 
-def _read(spec: Spec, zone: Zone | None, dialect: str) -> tuple[_Timing, Zone | None]:
+def _read(spec: Spec, zone: Zone | None, dialect: DialectName) -> tuple[_Timing, Zone | None]:
     """The timing of `spec`, and the zone that it or the caller named."""
     if isinstance(spec, str):
         return _read_text(spec, zone, dialect)
@@ -221,7 +221,7 @@ def _read(spec: Spec, zone: Zone | None, dialect: str) -> tuple[_Timing, Zone | 
     return timing, zone
 
 
-def _read_text(text: str, zone: Zone | None, dialect: str) -> tuple[_Timing, Zone | None]:
+def _read_text(text: str, zone: Zone | None, dialect: DialectName) -> tuple[_Timing, Zone | None]:
     check_arguments(text, dialect)
     lowered = text.lower()
     if "@every" in lowered or "disabled" in lowered:

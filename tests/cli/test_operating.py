@@ -97,6 +97,15 @@ def test_pause_and_resume(operate, app):
     assert "Blocked: invoice_run: no live process declares it" in operate("list", "--blocked").out
 
 
+def test_all_of_a_jobs_failures_are_retried_at_once(operate, app):
+    with Simulation(app, database=app.database) as sim:
+        ids = [app.trigger("broken") for _ in range(3)]
+        sim.advance(0)
+    assert operate("retry", "--failed", "broken", "--json").json["ids"] == ids
+    assert [run.state for run in app.runs("broken")] == ["queued"] * 3
+    assert "either RUN_ID or --failed" in operate("retry").refusal
+
+
 def test_a_failure_is_listed_shown_and_retried(operate, app, failed_run):
     assert "ValueError: no \\x1b[2J good" in operate("runs", "--state", "failed").out
     assert "failed" in operate("list", "--search", "broken").out

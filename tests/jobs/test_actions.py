@@ -41,6 +41,31 @@ def test_a_resumed_schedule_runs_no_tick_from_before_but_covers_its_period(clust
     assert periods(app.runs()) == [(60, 240, 3), (0, 60, 1)]
 
 
+@pytest.mark.parametrize("name", ["job", "job/stored"])
+@pytest.mark.parametrize("ran_before", [False, True])
+@pytest.mark.parametrize(
+    ("missed", "covered"),
+    [("latest", [(0, 300, 5)]), ("all", [(0, 60, 1), (60, 120, 1), (120, 180, 1), (180, 300, 2)])],
+)
+def test_a_pause_loses_no_tick_that_was_overdue(cluster, name, ran_before, missed, covered):
+    app = App("test")
+    job = app.job("* * * * *", name="job", missed=missed)(lambda: None)
+    cluster.clock.step(-10 if ran_before else 0)
+    cluster.start(app)
+    job.schedule("stored", "* * * * *")
+    cluster.advance(10 if ran_before else 0)
+    cluster.stop(app)
+    cluster.advance(190)
+    app.pause("job")
+    cluster.advance(MINUTE)
+    app.resume("job")
+    cluster.start(app)
+    cluster.advance(MINUTE)
+    runs = [run for run in reversed(app.runs(name)) if run.name == name]
+    assert periods(runs) == [(-60, 0, 1)] * ran_before + covered
+    assert {run.state for run in runs} == {"succeeded"}
+
+
 @pytest.mark.parametrize("overlap", ["wait", "skip"])
 def test_a_backfill_goes_oldest_first_and_gives_way_to_live_ticks(cluster, overlap):
     app, calls = started(cluster, takes=35, overlap=overlap)
@@ -86,6 +111,9 @@ def test_unknown_names_and_ids_are_errors(cluster):
     for action in (app.trigger, app.pause, app.resume):
         with pytest.raises(NotFound, match="did you mean `job`"):
             action("jobb")
+    for action in (app.trigger, app.pause, app.resume, app.runs, app.get_schedule, app.forget):
+        with pytest.raises(ConfigError, match="named by text"):
+            action(print)
     for action in (app.retry, app.cancel):
         with pytest.raises(NotFound, match="no run has id 404"):
             action(404)

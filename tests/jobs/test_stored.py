@@ -30,6 +30,32 @@ def test_options_that_a_stored_schedule_would_ignore_are_refused(reports):
         report.using(queue="bulk").schedule("one", "@daily", tenant=1)
 
 
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ((2, "@daily Mars/Olympus", {"tenant": 2}), "in schedule `report/2`"),
+        ((2, "@daily", {"tennant": 2}), "in schedule `report/2`"),
+        ((2, "daily", {"tenant": 2}), "write `@daily`"),
+        ((2, "@daily"), r"is `\(id, spec, kwargs\)`"),
+    ],
+)
+def test_the_bad_one_of_many_is_named_and_none_is_stored(reports, entry, message):
+    app, report, _ = reports
+    with pytest.raises(ValueError, match=message):
+        report.schedule_many([(1, "@daily", {"tenant": 1}), entry])
+    assert [(info.name, info.has_stored) for info in app.schedules()] == [("report", False)]
+
+
+def test_with_no_process_a_schedule_says_what_is_overdue(cluster, reports):
+    app, report, _ = reports
+    report.schedule(1, "@hourly", tenant=1)
+    cluster.stop(app)
+    cluster.advance(3 * HOUR)
+    job, stored = app.schedules()
+    assert job.has_stored
+    assert stored.blocked.endswith("start one. Its ticks are overdue from 2027-01-01 01:00:00 UTC")
+
+
 def test_each_fires_in_its_own_zone_with_its_own_arguments(cluster, reports):
     app, report, ticks = reports
     report.schedule("tokyo", "0 10 * * * (Asia/Tokyo)", tenant=1)

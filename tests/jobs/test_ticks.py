@@ -161,7 +161,8 @@ def test_a_change_first_enqueues_what_the_old_definition_had_due(cluster):
     assert periods(ticks) == [(0, HOUR, 1), (HOUR, 2 * HOUR, 1), (2 * HOUR, 2.5 * HOUR, 3)]
 
 
-def test_a_rolling_deploy_and_its_rollback(cluster):
+def test_a_rolling_deploy_and_its_rollback(cluster, caplog):
+    caplog.set_level("INFO", "duly")
     old_ticks, new_ticks = [], []
     old = cluster.start(replica(old_ticks, "0 * * * * *"))
     cluster.advance(70)
@@ -174,6 +175,9 @@ def test_a_rolling_deploy_and_its_rollback(cluster):
     cluster.advance(90)
     ticks = sorted(old_ticks + new_ticks, key=lambda tick: tick.at)
     assert [offset(tick.at) for tick in ticks] == [60, 90, 150, 180, 240]
+    assert caplog.text.count("changes from `0 * * * * *` to `30 * * * * *`") == 1
+    assert caplog.text.count("changes from `30 * * * * *` to `0 * * * * *`") == 1
+    assert "follows `30 * * * * *` for as long as" in caplog.text
     assert_tiles(ticks)
 
 

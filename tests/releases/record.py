@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -41,7 +41,8 @@ def declare(*, mended):
 
 def view(app):
     """All that users can see of what is stored."""
-    records = {"runs": app.runs(limit=1000), "schedules": app.schedules(), "stats": app.stats()}
+    schedules = [replace(info, blocked=None) for info in app.schedules()]  # Its wording may change.
+    records = {"runs": app.runs(limit=1000), "schedules": schedules, "stats": app.stats()}
     return json.loads(json.dumps(records, default=lambda r: asdict(r) if hasattr(r, "__slots__") else str(r)))
 
 

@@ -21,6 +21,8 @@ def generator():
     ("function", "options", "message"),
     [
         (plain, {"overlap": "queue"}, "`overlap` must be one of 'skip', 'wait', 'allow'"),
+        (plain, {"tz": "Asia/Tokyo"}, "`tz` belongs to the schedule"),
+        (lambda t: None, {}, "only a parameter named `tick`"),
         (plain, {"missed": None}, "`missed` must be one of"),
         (plain, {"jiter": 1}, "did you mean `jitter`"),
         (plain, {"jitter": -1}, "`jitter` must be zero or more"),

@@ -119,7 +119,9 @@ def backfill(
     period = f"after {local(first, zone)}, up to {local(last, zone)}"
     if count and not dry_run:
         if not yes:
-            _confirm(f"Enqueue {counted(count, 'run')} of {name}, for its ticks {period}?")
+            _confirm(
+                f"Enqueue {counted(count, 'run')} of {name}, for its ticks {period}, even any that have run?"
+            )
         count = _backfill_in_batches(app, name, first, last, count)
         _warn_if_unserved(app)
     sentence = f"{'Would enqueue' if dry_run else 'Enqueued'} {counted(count, 'run')} of {name}, {period}."
@@ -145,20 +147,40 @@ def _backfill_in_batches(app: App, name: str, first: datetime, last: datetime, c
     return done
 
 
-@app_command("APP 1042")
-@click.argument("run_id", type=int)
+@app_command("APP 1042", "APP --failed report")
+@click.argument("run_id", type=int, required=False)
+@click.option("--failed", metavar="NAME", help="Instead of one run, all the failed runs of this job.")
 @json_option
-def retry(target: Target, run_id: int, as_json: bool) -> None:
+def retry(target: Target, run_id: int | None, failed: str | None, as_json: bool) -> None:
     """Give a failed or cancelled run its attempts again.
 
     A run that is waiting for a later time starts now.
     """
+    if failed is not None and run_id is None:
+        return _retry_all(target.app, _schedule(target, failed).name, as_json)
+    if failed is not None or run_id is None:
+        raise click.UsageError("Give either RUN_ID or --failed NAME")
     target.app.retry(run_id)
     run = target.app.get_run(run_id)
     _report(
         as_json, f"Run {run_id} of {run.name} is queued again.", id=run_id, name=run.name, state=run.state
     )
     _warn_if_unserved(target.app)
+
+
+def _retry_all(app: App, name: str, as_json: bool) -> None:
+    found: list[int] = []
+    while page := app.runs(name, "failed", limit=1000, before=found[-1] if found else None):
+        found += [run.id for run in page]
+    retried = []
+    for run_id in reversed(found):
+        try:
+            app.retry(run_id)
+            retried.append(run_id)
+        except ConfigError as error:  # It has a `unique` twin, or somebody else got there first.
+            warn(str(error))
+    _report(as_json, f"Queued {counted(len(retried), 'run')} of {name} again.", name=name, ids=retried)
+    _warn_if_unserved(app)
 
 
 @app_command("APP 1042")

@@ -11,7 +11,7 @@ from duly.cli.root import Command
 from duly.cli.times import local, read_time, relative
 from duly.cron import CronError
 from duly.cron.notes import clock_change, surprises
-from duly.cron.parser import DIALECTS
+from duly.cron.parser import DIALECTS, DialectName
 from duly.schedule import Schedule
 
 
@@ -38,7 +38,7 @@ from duly.schedule import Schedule
 @click.option("--dialect", type=click.Choice(list(DIALECTS), case_sensitive=False), default="standard")
 @json_option
 def explain(
-    words: tuple[str, ...], count: int, tz: str | None, start: str | None, dialect: str, as_json: bool
+    words: tuple[str, ...], count: int, tz: str | None, start: str | None, dialect: DialectName, as_json: bool
 ) -> None:
     """Explain a schedule and list its next fire times.
 

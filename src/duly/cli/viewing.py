@@ -35,7 +35,8 @@ def zone_of(info: ScheduleInfo) -> tzinfo:
 
 
 def schedule_text(info: ScheduleInfo) -> str:
-    return (info.schedule or "on demand") + " (with a calendar)" * info.calendar
+    otherwise = "its stored schedules" if info.has_stored else "on demand"
+    return (info.schedule or otherwise) + " (with a calendar)" * info.calendar
 
 
 def nobody_runs(app: App) -> str | None:

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
+from typing import get_args
 
 from duly.console.inputs import MOST_TICKS
 from duly.console.visit import Visit
 from duly.cron import Cron
 from duly.cron.notes import clock_change, surprises
-from duly.cron.parser import DIALECTS
+from duly.cron.parser import DIALECTS, DialectName
 from duly.schedule import Schedule
 
 _FIELDS = ("second", "minute", "hour", "day of month", "month", "day of week", "year")
@@ -43,7 +44,9 @@ def explain(visit: Visit, expression: str, *, from_form: bool = False) -> Explan
     count = inputs.count("count", 10, MOST_TICKS)
     start = inputs.time("from", from_form=from_form) if inputs.text("from") else visit.app.now()
     zone = (inputs.text("tz") or "").strip() or None
-    schedule = Schedule(expression, tz=zone, dialect=inputs.text("dialect") or "standard")
+    schedule = Schedule(
+        expression, tz=zone, dialect=inputs.choice("dialect", get_args(DialectName)) or "standard"
+    )
     cron = schedule.cron
     return Explanation(
         schedule=str(schedule),

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from typing import Self, cast
 
 from duly.cron.errors import CronError, invalid
-from duly.cron.parser import check_arguments, read_pattern, unwrap
+from duly.cron.parser import DialectName, check_arguments, read_pattern, unwrap
 from duly.cron.pattern import Pattern
 from duly.cron.zoned import Zoned
 from duly.cron.zones import UTC_ZONE, Zone, find_zone
@@ -22,15 +22,19 @@ class Cron(Zoned):
 
     __slots__ = ("_dialect", "_expression", "_hash", "_named_zone")
     _walls: Pattern
-    _dialect: str
+    _dialect: DialectName
     _expression: str
     _hash: int | None
     _named_zone: Zone | None
 
-    def __new__(cls, expression: str, *, tz: str | tzinfo | None = None, dialect: str = "standard") -> Self:
+    def __new__(
+        cls, expression: str, *, tz: str | tzinfo | None = None, dialect: DialectName = "standard"
+    ) -> Self:
         return cast("Self", _parse(cls, expression, None if tz is None else find_zone(tz), dialect))
 
-    def __init__(self, expression: str, *, tz: str | tzinfo | None = None, dialect: str = "standard") -> None:
+    def __init__(
+        self, expression: str, *, tz: str | tzinfo | None = None, dialect: DialectName = "standard"
+    ) -> None:
         """`__new__` has done the work, so that text seen before gives the instance made before."""
 
     @property
@@ -39,7 +43,7 @@ class Cron(Zoned):
         return self._expression
 
     @property
-    def dialect(self) -> str:
+    def dialect(self) -> DialectName:
         return self._dialect
 
     @property
@@ -86,7 +90,7 @@ class Cron(Zoned):
 
 
 @lru_cache(maxsize=4096)
-def _parse(cls: type[Cron], text: str, zone: Zone | None, dialect: str) -> Cron:
+def _parse(cls: type[Cron], text: str, zone: Zone | None, dialect: DialectName) -> Cron:
     check_arguments(text, dialect)
     try:
         words, dialect, zone = unwrap(text, dialect, zone)

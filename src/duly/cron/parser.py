@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from duly.cron import fields
 from duly.cron.days import Days
@@ -22,6 +22,7 @@ from duly.cron.pattern import Pattern
 from duly.cron.zones import Zone, agreed_zone, find_zone, is_zone, zone_remedy
 
 MAX_LENGTH = 2000
+DialectName = Literal["standard", "quartz", "spring", "aws"]
 
 
 class Dialect(NamedTuple):
@@ -72,7 +73,7 @@ _ZONE_SUFFIX = r"(?i)(?<!cron)(?<!rate)(?<!\bH)\(([^()]*)\)$"  # Those three hav
 _QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019")
 
 
-def unwrap(text: str, dialect: str, zone: Zone | None) -> tuple[list[str], str, Zone | None]:
+def unwrap(text: str, dialect: DialectName, zone: Zone | None) -> tuple[list[str], DialectName, Zone | None]:
     """Takes the quotes, zones and dialect prefix off `text`: gives its other words, dialect and zone."""
     text = text.strip()
     if text[:1] + text[-1:] in _QUOTES:
@@ -86,7 +87,7 @@ def unwrap(text: str, dialect: str, zone: Zone | None) -> tuple[list[str], str, 
         elif words[0].endswith(":") and (named := words[0][:-1].lower()) in DIALECTS:
             if dialect not in ("standard", named):
                 raise CronError(f"dialects `{named}` and `{dialect}` disagree; give only one")
-            dialect = named
+            dialect = cast("DialectName", named)
         else:
             break
         del words[0]
@@ -179,6 +180,8 @@ def _why_not_fields(words: list[str], dialect: str) -> str:
         return f"only a time zone may follow `{first}`"
     if first.startswith("@"):
         return f"unknown macro `{words[0]}`; use {', '.join(_MACROS)} or `@every 1h30m`"
+    if f"@{first}" in _MACROS or first == "every":
+        return f"it lacks an `@`; write `@{' '.join(words)}`"
     if first.startswith("rate("):
         return "write a rate as an interval, such as `@every 5m`"
     reason = f"expected {DIALECTS[dialect].layout}, but found {len(words)}"

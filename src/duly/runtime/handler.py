@@ -120,9 +120,9 @@ class Handler:
                 hint = did_you_mean(str(key), shape.accepted or ())
                 raise ConfigError(f"`{self.name}` has no parameter `{key}`{hint}")
         if complete and (missing := shape.required.difference(kwargs, self.kwargs)):
-            raise ConfigError(
-                f"`{self.name}` needs a value for {', '.join(f'`{m}`' for m in sorted(missing))}"
-            )
+            hint = "" if "tick" in shape.injected else " (only a parameter named `tick` is given the Tick)"
+            names = ", ".join(f"`{name}`" for name in sorted(missing))
+            raise ConfigError(f"`{self.name}` needs a value for {names}{hint if self.schedule else ''}")
 
     def to_json(self, kwargs: Mapping[str, Any]) -> str | None:
         if not kwargs:

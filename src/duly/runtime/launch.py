@@ -62,7 +62,8 @@ def run_until_signalled(life: Life, on_abort: Callable[[], None] | None) -> None
     async def main() -> None:
         async with life():
             await stop.wait()
-            log.info("stopping; press Ctrl-C again to exit at once")
+            log.info("stopping; another Ctrl-C exits at once")
+        log.info("stopped")
 
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()

@@ -139,8 +139,14 @@ class Reporter:
             log.info("%s catches up: one run covers %d ticks", name, ticks, extra={"job": name})
         for name, error in ticked.broken:
             log.error("%s is blocked: it is broken: %s", name, error, extra={"job": name})
+        for name, old, new in ticked.redefined:
+            message = "%s changes from `%s` to `%s`"
+            log.info(message, name, old or "no schedule", new or "no schedule", extra={"job": name})
+        for name, spec in ticked.outvoted:
+            message = "%s follows `%s` for as long as a live process declares that newer definition"
+            log.info(message, name, spec or "no schedule", extra={"job": name})
         if held := ticked.held:
-            others = f" (with {len(held) - 1} others)" * (len(held) > 1)
+            others = f" (with {len(held) - 1:,} more)" * (len(held) > 1)
             log.warning("%s is blocked%s: %s", held[0], others, HELD, extra={"job": held[0]})
 
     def _call(self, hooks: list[Hook], run: Run) -> None:

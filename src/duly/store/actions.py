@@ -1,6 +1,7 @@
 """The operator's actions, as transitions."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from duly.errors import ConfigError, NotFound
 from duly.policy import Period, instant, past_periods
@@ -10,14 +11,13 @@ from duly.store.results import free_turns
 from duly.store.rows import PUBLIC_STATES, RUN_COLUMNS, RunRow
 from duly.store.runs import Declared, NewRun, insert, insert_and_read, run_for, unfinished_twin
 from duly.store.schedules import create_jobs, lock, spec_of
-from duly.store.ticks import ScheduleRow, schedule_of
+from duly.store.ticks import ScheduleRow, schedule_of, tick_rows
 
 LARGEST_BACKFILL = 100_000
 
 
-def _schedule(tx: Tx, name: str, job: Declared | None) -> ScheduleRow:
-    if job is not None:
-        create_jobs(tx, [job])
+def _schedule(tx: Tx, name: str, job: Declared) -> ScheduleRow:
+    create_jobs(tx, [job])
     for row in lock(tx, [name]):
         if not row.removed:
             return row
@@ -47,7 +47,8 @@ def backfill(tx: Tx, name: str, job: Declared, start: float, end: float, dry_run
     row = _schedule(tx, name, job)
     spec = row.spec if row.stored else spec_of(job)
     if spec in ("", "disabled"):
-        raise ConfigError(f"`{name}` has no ticks to backfill: it is {spec or 'run on demand'}")
+        why = spec or f"run on demand; for one of its stored schedules, name `{name}/ID`"
+        raise ConfigError(f"`{name}` has no ticks to backfill: it is {why}")
     schedule, end = schedule_of(spec, None if row.stored else job.schedule), min(end, tx.now)
     count = schedule.count(instant(start), instant(end)) if start < end else 0
     if count > LARGEST_BACKFILL:
@@ -59,15 +60,48 @@ def backfill(tx: Tx, name: str, job: Declared, start: float, end: float, dry_run
     return count
 
 
-def pause(tx: Tx, name: str, job: Declared | None) -> None:
-    tx("UPDATE duly_schedules SET paused = 1 WHERE id = :id", id=_schedule(tx, name, job).id)
+def _family(row: ScheduleRow) -> tuple[str, dict[str, str]]:
+    """A condition and its parameters, for a schedule and, if it is a job's, those stored for the job."""
+    names = {"name": row.name, "first": f"{row.name}/", "last": row.name + ("/" if row.stored else "0")}
+    return "app = :app AND (name = :name OR (name > :first AND name < :last))", names
 
 
-def resume(tx: Tx, name: str, job: Declared | None, reset: bool) -> None:
+def pause(tx: Tx, name: str, job: Declared) -> None:
+    """Resuming passes over the ticks that are already due, so they are seen to now."""
+    row = _schedule(tx, name, job)
+    family, names = _family(row)
+    behind = tx(
+        f"SELECT name FROM duly_schedules WHERE {family} AND (wake <= :now OR waiting = 1)",
+        now=tx.now,
+        **names,
+    )
+    rows = [row for row in lock(tx, [name for (name,) in behind]) if not (row.paused or row.removed)]
+    if job.options.missed == "all":
+        tick_rows(tx, {job.name: job}, rows, last_chance=True)
+        tx.announce()
+    else:
+        _open_first_periods(tx, job, [row for row in rows if row.since is None and row.spec])
+    tx("UPDATE duly_schedules SET paused = 1 WHERE id = :id", id=row.id)
+
+
+def _open_first_periods(tx: Tx, job: Declared, rows: list[ScheduleRow]) -> None:
+    """For schedules that have never run: their first run is to cover the ticks that are due now."""
+    starts = []
+    for row in rows:
+        with suppress(Exception):  # None is due, or the row or calendar is broken, which ticking reports.
+            schedule = schedule_of(row.spec, None if row.stored else job.schedule)
+            starts.append((row.id, next(past_periods(schedule, row.cursor_at, tx.now)).since))
+    tx.bulk(
+        """UPDATE duly_schedules SET since = r.since FROM {rows: id bigint, since float8} r
+           WHERE duly_schedules.id {equals: r.id}""",
+        starts,
+    )
+
+
+def resume(tx: Tx, name: str, job: Declared, reset: bool) -> None:
     """Ticks from before now are passed over; the next run's period covers them."""
     row = _schedule(tx, name, job)
-    family = "app = :app AND (name = :name OR (name > :first AND name < :last))"
-    names = {"name": name, "first": f"{name}/", "last": f"{name}/" if row.stored else f"{name}0"}
+    family, names = _family(row)
     if tx("UPDATE duly_schedules SET paused = 0 WHERE id = :id AND paused = 1 RETURNING id", id=row.id):
         tx(
             f"""UPDATE duly_schedules SET wake = :now,

@@ -144,7 +144,9 @@ def processes(tx: Tx) -> list[ProcessInfo]:
             alive=expires > tx.now,
             concurrency=concurrency,
             queues=queues and tuple(json.loads(queues)),
-            running=running.get(process, 0),
+            running=min(
+                running.get(process, 0), concurrency
+            ),  # Any more have ended, but are not yet recorded.
         )
         for process, host, pid, started, seen, expires, concurrency, queues in tx(
             """SELECT id, host, pid, started, seen, expires, concurrency, queues FROM duly_processes

@@ -117,6 +117,8 @@ def _describe(found: Row, jobs: Jobs, stalled: dict[str, str], now: float, upcom
     try:
         schedule = schedule_of(row.spec, jobs[row.name].schedule if row.name in jobs else None)
         ticks = () if row.paused else schedule.upcoming(instant(max(now, row.cursor_at)))
+        if stall and not row.paused and (owed := tick_after(schedule, row.cursor_at) or now) < now:
+            stall += f". Its ticks are overdue from {instant(owed):%Y-%m-%d %H:%M:%S} UTC"
         return replace(
             info,
             timezone=str(schedule.tz),
@@ -138,10 +140,22 @@ def _without_history(tx: Tx, jobs: Jobs, page: Page) -> list[ScheduleInfo]:
     return page.pick(infos)
 
 
+def _with_stored(tx: Tx, jobs: list[str]) -> set[str]:
+    found = tx.bulk(
+        """SELECT j.name FROM {rows: name text} j
+           WHERE (SELECT 1 FROM duly_schedules s WHERE s.app = :app AND s.name > j.name || '/'
+                  AND s.name < j.name || '0' AND s.removed = 0 ORDER BY s.name LIMIT 1) = 1""",
+        [(job,) for job in jobs],
+    )
+    return {job for (job,) in found}
+
+
 def schedules(tx: Tx, jobs: Jobs, page: Page) -> list[ScheduleInfo]:
     infos = _without_history(tx, jobs, page)
     recent = history.recent(tx, [info.name for info in infos])
     last = history.runs_by_id(tx, [runs[0][0] for runs in recent.values()])
+    parents = _with_stored(tx, [info.name for info in infos if info.kind == "job"])
+    infos = [replace(info, has_stored=True) if info.name in parents else info for info in infos]
     return [
         replace(info, last_run=last.get(runs[0][0]), recent=tuple(state for _, state in runs))
         if (runs := recent.get(info.name))

@@ -135,9 +135,8 @@ class Postgres(Database):
             raise ConfigError(
                 "the PostgreSQL URL is not valid: in a password, write `@` as %40, `/` as %2F and `?` as %3F"
             )
-        self._where = (
-            f"PostgreSQL database {given.get('dbname', '(default)')} at {given.get('host', 'localhost')}"
-        )
+        server = f"{given.get('host', 'localhost')}:{given.get('port', '')}".removesuffix(":")
+        self._where = f"PostgreSQL database {given.get('dbname', '(default)')} at {server}"
         self._settings: dict[str, Any] = {
             "connect_timeout": max(2, min(10, int(lease / 3))),
             "keepalives_idle": 10,
@@ -256,7 +255,7 @@ class Postgres(Database):
 
         else:
             kind = f"{type(connection).__module__}.{type(connection).__name__}"
-            hint = " (an AsyncConnection needs the async twin, such as `aenqueue`)" * ("Async" in kind)
+            hint = " (an AsyncConnection needs an async twin: `aenqueue`, `acomplete`)" * ("Async" in kind)
             raise ConfigError(f"the connection must be psycopg 3's, to {self}, not {kind}{hint}")
         tx = Tx(self, execute)
         if theirs not in self._checked:

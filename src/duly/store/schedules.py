@@ -68,7 +68,7 @@ def elect(tx: Tx, jobs: Jobs) -> Ticked:
         now=tx.now,
     ):
         live[job].add(spec)
-    histories, winners = [], {}
+    histories, winners, outvoted = [], {}, []
     for row_id, name, spec, seen_text in tx(
         "SELECT id, name, spec, seen_specs FROM duly_schedules WHERE app = :app AND stored = 0"
     ):
@@ -79,6 +79,8 @@ def elect(tx: Tx, jobs: Jobs) -> Ticked:
                 histories.append((row_id, to_json(seen)))
             if (winner := max(live[name], key=seen.index)) != spec:
                 winners[name] = winner
+            if winner != (ours := spec_of(jobs[name])) and ours in live[name]:
+                outvoted.append((name, winner))
     tx.bulk(
         """UPDATE duly_schedules SET seen_specs = r.seen FROM {rows: id bigint, seen text} r
            WHERE duly_schedules.id {equals: r.id}""",
@@ -86,7 +88,10 @@ def elect(tx: Tx, jobs: Jobs) -> Ticked:
     )
     if winners:
         tx.announce()
-    return _redefine(tx, jobs, [(row, winners[row.name]) for row in lock(tx, winners)])
+    changes = [(row, winners[row.name]) for row in lock(tx, winners)]
+    ticked = _redefine(tx, jobs, changes)
+    ticked.redefined, ticked.outvoted = [(row.name, row.spec, spec) for row, spec in changes], outvoted
+    return ticked
 
 
 def _read_seen(text: str | None) -> list[str]:

@@ -102,7 +102,7 @@ class SQLite(Database):
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(
-            self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=self._is_uri
+            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=self._is_uri
         )
 
     def _connected(self) -> sqlite3.Connection:

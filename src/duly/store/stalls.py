@@ -11,8 +11,8 @@ from duly.store.runs import Jobs
 
 # A cursor may be ahead by this much without anyone needing to know: small steps of the clock are routine.
 AHEAD = 5
-UNDECLARED = "no live process declares it; start one, or `forget` the job if it has left the code"
-HELD = "its next tick is held by an earlier run that has not finished"
+UNDECLARED = "no live process declares it; start one"
+HELD = "its next tick is held by an earlier run, which is running, or waiting for a slot or a retry"
 DROPPING = "its ticks are being dropped, because an earlier run has not finished"
 PAUSED_JOBS = "SELECT j.name FROM duly_schedules j WHERE j.app = :app AND j.stored = 0 AND j.paused = 1"
 # Of a schedule `s`.
@@ -64,7 +64,9 @@ def stalled_jobs(tx: Tx, jobs: Jobs, *, any_queue: bool = True) -> dict[str, str
     stalled = {}
     for job, queue in wanted:
         if job not in servers:
-            stalled[job] = UNDECLARED
+            stalled[job] = UNDECLARED + (
+                "" if job in jobs else ", or `forget` the job if it has left the code"
+            )
         elif queue and not any(queues is None or queue in queues for queues in servers[job]):
             stalled[job] = f"no live process that declares it serves its queue, `{queue}`"
     return stalled

@@ -45,6 +45,8 @@ class Ticked:
     missed: list[Run] = field(default_factory=list)
     overlapping: set[str] = field(default_factory=set)  # Those that missed ticks because they were busy.
     caught_up: list[tuple[str, int]] = field(default_factory=list)
+    redefined: list[tuple[str, str, str]] = field(default_factory=list)  # name, old and new definition
+    outvoted: list[tuple[str, str]] = field(default_factory=list)  # name, and the definition in force
     held: list[str] = field(default_factory=list)
     broken: list[tuple[str, str]] = field(default_factory=list)
 
