@@ -24,9 +24,11 @@ def slow(tick):
     while not (tick.cancelled or os.path.exists("finish")):
         time.sleep(0.02)
 """
+# On a busy machine a worker takes longer to boot than uvicorn allows by default.
+UVICORN = "uvicorn site_under_test:api --workers 2 --port {port} --timeout-worker-healthcheck 60"
 GUNICORN = "gunicorn site_under_test:web --workers 2 --bind 127.0.0.1:{port} --no-control-socket"
 SERVERS = {
-    "uvicorn": ("fastapi", "main", "uvicorn site_under_test:api --workers 2 --port {port}"),
+    "uvicorn": ("fastapi", "main", UVICORN),
     "gunicorn": ("flask", "wsgi", GUNICORN),
     "gunicorn-preload": ("flask", "wsgi", GUNICORN + " --preload"),
 }
