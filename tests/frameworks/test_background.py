@@ -100,10 +100,10 @@ began = threading.Event()
 
 @app.local("@yearly", at_start=True)
 def upload():
-    began.set()
-    while not app.health().problems:  # Until it is stopping.
-        time.sleep(0.01)
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(began.set)  # This starts its thread, which Python 3.12.1 would not do at exit.
+        while not app.health().problems:  # Until it is stopping.
+            time.sleep(0.01)
         pool.submit(print, "uploaded")
 
 app.start()
