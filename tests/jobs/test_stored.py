@@ -56,6 +56,15 @@ def test_with_no_process_a_schedule_says_what_is_overdue(cluster, reports):
     assert stored.blocked.endswith("start one. Its ticks are overdue from 2027-01-01 01:00:00 UTC")
 
 
+def test_one_can_be_stored_and_removed_from_a_coroutine(cluster, reports):
+    _, report, ticks = reports
+    cluster.run(report.aschedule("one", "@hourly", tenant=1))
+    cluster.advance(HOUR)
+    assert cluster.run(report.aunschedule("one"))
+    cluster.advance(HOUR)
+    assert times(ticks) == [(1, HOUR)]
+
+
 def test_each_fires_in_its_own_zone_with_its_own_arguments(cluster, reports):
     app, report, ticks = reports
     report.schedule("tokyo", "0 10 * * * (Asia/Tokyo)", tenant=1)
