@@ -137,6 +137,32 @@ def test_any_error_can_be_stored(cluster, text, stored):
     assert len(run.attempts[0].traceback) < 17_000
 
 
+@pytest.mark.parametrize(("taken_over", "calls"), [(True, []), (False, [1])])
+def test_a_process_that_wakes_from_a_freeze_starts_no_run_that_it_may_have_lost(cluster, taken_over, calls):
+    app, attempts = App("test"), []
+
+    @app.job
+    async def freeze():
+        cluster.clock.step(40)
+        if taken_over:
+            sql(cluster.url, "DELETE FROM duly_processes")
+            sql(
+                cluster.url,
+                "UPDATE duly_runs SET state = 'succeeded', token = 1 WHERE job = 'claimed_with_it'",
+            )
+
+    @app.job
+    async def claimed_with_it(tick):
+        attempts.append(tick.attempt)
+
+    cluster.attach(app)
+    freeze.enqueue()
+    claimed_with_it.enqueue()
+    cluster.start(app)
+    cluster.advance(MINUTE)
+    assert attempts == calls
+
+
 def test_a_damaged_run_fails_alone(cluster):
     app, done = App("test"), []
     job = app.job(name="job")(lambda number: done.append(number))

@@ -49,6 +49,9 @@ class Work(ABC):
     def kwargs(self) -> Mapping[str, Any]:
         return self.handler.kwargs
 
+    def may_begin(self, now: float) -> bool:
+        return True
+
     @abstractmethod
     def make_tick(self) -> Tick: ...
 
@@ -131,9 +134,10 @@ class Executor:
 
     def _begin(self, work: Work) -> Mapping[str, Any] | None:
         """The handler's arguments, or None if it is no longer to be called."""
-        if self.closed or (work.reason is not None and work.reason != "timeout"):
+        now = self._now()
+        if self.closed or (work.reason is not None and work.reason != "timeout") or not work.may_begin(now):
             return None
-        work.started = self._now()
+        work.started = now
         kwargs, injected = work.kwargs(), work.handler.shape.injected
         if injected:
             kwargs = dict(kwargs)

@@ -17,6 +17,13 @@ from duly.store.results import Result, complete
 from duly.store.rows import DAMAGE, RunRow, read_kwargs
 
 
+@dataclass
+class Term:
+    """An unbroken hold on the lease. Nobody can take over its claims before `until`, by the local clock."""
+
+    until: float = 0.0
+
+
 @dataclass(frozen=True)
 class _Receipt:
     client: Client
@@ -32,15 +39,20 @@ class _Receipt:
 
 
 class JobRun(Work):
-    __slots__ = ("_client", "_then", "row")
+    __slots__ = ("_client", "_term", "_then", "row")
 
     def __init__(
-        self, handler: Handler, row: RunRow, client: Client, then: Callable[["JobRun"], None]
+        self, handler: Handler, row: RunRow, term: Term, client: Client, then: Callable[["JobRun"], None]
     ) -> None:
         Work.__init__(self, handler)
         self.row = row
         self._client = client
+        self._term = term
         self._then = then
+
+    def may_begin(self, now: float) -> bool:
+        """A process that froze between the claim and the call may have lost the run."""
+        return now < self._term.until
 
     def kwargs(self) -> Mapping[str, Any]:
         """The declared ones are not stored, so they always fit the code that runs."""

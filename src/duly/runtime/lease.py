@@ -9,7 +9,7 @@ from functools import partial
 from threading import Lock
 
 from duly.errors import DatabaseError
-from duly.runtime.jobrun import JobRun
+from duly.runtime.jobrun import JobRun, Term
 from duly.store import processes, stalls
 from duly.store.database import Database, Tx
 from duly.store.processes import Member, Renewal
@@ -36,7 +36,10 @@ class Beat:
 
 
 class Lease:
-    def __init__(self, database: Database, member: Member, jobs: Jobs, tell: Callable[[Beat], None]) -> None:
+    def __init__(
+        self, database: Database, member: Member, now: Callable[[], float], tell: Callable[[Beat], None]
+    ) -> None:
+        self._now = now
         self._database = database
         self._member = member
         self._tell = tell
@@ -51,7 +54,8 @@ class Lease:
         self._leaving: tuple[list[Result], list[JobRun]] | None = None
         self._leave_lock = Lock()
         self._polls = 0
-        self.jobs = jobs
+        self.jobs: Jobs = {}
+        self.term = Term()
         self.known_token = 0
         self.stopping = False
         self.outage: str | None = None
@@ -134,7 +138,12 @@ class Lease:
                 stalls.stalled_jobs(tx, self.jobs) | (stalls.future_cursors(tx) if ahead else {}),
             )
 
+        asked = self._now()
         renewal, now, stalled = self._database.transact(work, timeout=max(self._third, 1.0))
+        if renewal is None:
+            self.term.until, self.term = 0.0, Term()
+        else:
+            self.term.until = asked + self._database.lease
         if self._connected_at is None or not 0 <= now - (self._renewed_at or 0) <= 2 * self._third:
             self._connected_at = now
         self._renewed_at = now

@@ -15,7 +15,7 @@ from duly.errors import DatabaseError, DatabaseUnavailable
 from duly.runtime.clock import Clock, Timer, warn_if_late
 from duly.runtime.executor import Executor
 from duly.runtime.handler import Handler
-from duly.runtime.jobrun import JobRun
+from duly.runtime.jobrun import JobRun, Term
 from duly.runtime.lease import Beat, Lease
 from duly.runtime.reporter import Reporter
 from duly.runtime.step import Appetite, Step, take_step
@@ -54,7 +54,7 @@ class Worker:
         self._reporter = reporter
         self._loop = asyncio.get_running_loop()
         self._threads = Threads(self._loop)
-        self._lease = Lease(self._database, member, {}, partial(self._post, self._after_beat))
+        self._lease = Lease(self._database, member, clock.now, partial(self._post, self._after_beat))
         self._renew_now: Callable[[], None] = lambda: None
         self._handlers: dict[str, Handler] = {}  # Also those since removed, whose runs may still be held.
         self._limits: dict[str, int] = {}
@@ -127,7 +127,8 @@ class Worker:
         self._behind = unrecorded > 2 * concurrency
         self._token += 1
         room = {name: limit - self._running_by_job[name] for name, limit in self._limits.items()}
-        free = 0 if self._behind else concurrency - len(self._running)
+        in_doubt = self._clock.now() >= self._lease.term.until  # The next renewal prompts another look.
+        free = 0 if self._behind or in_doubt else concurrency - len(self._running)
         return Appetite(self._member, self._lease.jobs, self._token, free, room)
 
     async def _transact(self, work: Callable[[Tx], T]) -> T:
@@ -144,6 +145,7 @@ class Worker:
             if signal is self._record:
                 results = self._recording = self._results
                 self._results = []
+            term = self._lease.term
             appetite = self._appetite() if signal is self._look else None
             ticking = signal is self._tick and self._ticks_due and not self._lease.stopping
             if not (results or appetite or ticking):
@@ -174,7 +176,7 @@ class Worker:
                 self._reporter.ticked(step.ticked)
                 self._after_tick(step.dealt_with)
             if step and appetite:
-                self._after_look(step)
+                self._after_look(step, term)
             if step is None:
                 await asyncio.sleep(min(self._database.lease / 3, 0.25))
                 self._renew_now()  # It finds the runs of a claim whose reply was lost.
@@ -188,10 +190,10 @@ class Worker:
         if self._tick is not self._look:
             self._look.set()
 
-    def _after_look(self, step: Step) -> None:
+    def _after_look(self, step: Step, term: Term) -> None:
         now = self._clock.now() + step.offset
         for row in step.claimed:
-            self._start(row, now)
+            self._start(row, term, now)
         if step.cancelling:
             for work in [work for work in self._running if work.row.id in step.cancelling]:
                 self._executor.cancel(work, "cancel")
@@ -219,7 +221,7 @@ class Worker:
             self._ticks_due = True
             self._tick.set()
 
-    def _start(self, row: RunRow, now: float) -> None:
+    def _start(self, row: RunRow, term: Term, now: float) -> None:
         handler = self._handlers[row.job]
         limit = handler.options.limit
         if isinstance(row.start_by, int | float) and now > row.start_by:
@@ -227,7 +229,7 @@ class Worker:
         elif limit and self._running_by_job[row.job] >= limit:  # Enqueued before the job had its limit.
             self._add_result(Result(row, handler, "unstarted"))
         else:
-            work = JobRun(handler, row, self._client, self._ended)
+            work = JobRun(handler, row, term, self._client, self._ended)
             self._running.add(work)
             if limit:
                 self._running_by_job[row.job] += 1
