@@ -80,31 +80,38 @@ class Pattern:
         return self.days.count(start, end) * per_day - self._so_far_today(start) + self._so_far_today(end)
 
     def walk(self, match: datetime, step: int) -> Iterator[datetime]:
-        """Every match from `match` itself onward, or with a `step` of -1 backward."""
-        hours = _offsets(self.hours, _HOUR)[::step]
+        """Every match from `match` itself onward, or with a `step` of -1 backward.
+
+        Each is an offset from its month's first match. Most offsets are zero, and those are not added.
+        """
+        hour0, minute0, second0 = self.hours.first, self.minutes.first, self.seconds.first
+        hours = _offsets(self.hours, _HOUR)
         moments = _offsets_in_hour(self.minutes, self.seconds)
         moment = self.minutes.rank[match.minute] * len(self.seconds.members) + self.seconds.rank[match.second]
         year, month = match.year, match.month
         days = self.days.in_month(year, month)
-        days_left = _offsets(days, _DAY, 1)[days.rank[match.day] :: step]
-        hours_left = hours[hours.index(_HOUR * match.hour) :]
+        dates = _offsets(days, _DAY)
+        dates_left, dates = dates[days.rank[match.day] :: step], dates[::step]
+        hours_left, hours = hours[self.hours.rank[match.hour] :: step], hours[::step]
         moments_left, moments = moments[moment::step], moments[::step]
         next_month = self.days.month_after if step > 0 else self.days.month_before
         while True:
-            month_start = datetime(year, month, 1, 0, 0, 0, 0, UTC)
-            for day in days_left:
-                midnight = month_start + day
+            in_month = datetime(year, month, days.first, hour0, minute0, second0, 0, UTC)
+            for date in dates_left:
+                in_day = in_month + date if date else in_month
                 for hour in hours_left:
-                    hour_start = midnight + hour
+                    in_hour = in_day + hour if hour else in_day
                     for offset in moments_left:
-                        yield hour_start + offset
+                        yield in_hour + offset if offset else in_hour
                     moments_left = moments
                 hours_left = hours
             found = next_month(year, month)
             if found is None:
                 return
+            if found[2] is not days:
+                dates = _offsets(found[2], _DAY)[::step]
             year, month, days = found
-            days_left = _offsets(days, _DAY, 1)[::step]
+            dates_left = dates
 
     def _so_far_today(self, wall: datetime) -> int:
         """The number of matches from midnight up to and including `wall`."""
@@ -122,8 +129,8 @@ class Pattern:
 
 
 @lru_cache(maxsize=1024)
-def _offsets(values: Values, unit: timedelta, origin: int = 0) -> tuple[timedelta, ...]:
-    return tuple(unit * (n - origin) for n in values.members)
+def _offsets(values: Values, unit: timedelta) -> tuple[timedelta, ...]:
+    return tuple(unit * (n - values.first) for n in values.members)
 
 
 @lru_cache(maxsize=128)
