@@ -6,10 +6,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from duly.store.database import Tx
-from duly.store.rows import RUN_COLUMNS, UNCOMMON, RunRow
+from duly.store.rows import UNCOMMON, RunRow
 from duly.store.ticks import BATCH, MINE
 
 MOST_LANES = 64
+_READ_BY_CLAIM = ", ".join(RunRow._fields[: RunRow._fields.index("spec")])
 DECLARED = "(SELECT 1 FROM duly_declared d WHERE d.process = :process AND d.job = r.job) = 1"
 
 # Steps from lane to lane in the index, however long each one is.
@@ -75,7 +76,7 @@ def _claim_statement(lanes: int) -> str:
                              started = :now
         WHERE id {{in}} ({{array}}(
             SELECT id FROM ({heads}) heads ORDER BY priority DESC, due, id LIMIT :free))
-        RETURNING {RUN_COLUMNS},
+        RETURNING {_READ_BY_CLAIM},
             CASE WHEN name <> job THEN (SELECT spec FROM duly_schedules s WHERE s.id = schedule_id) END"""
 
 
@@ -90,4 +91,5 @@ def claim(tx: Tx, process: str, token: int, room: Mapping[str, int], free: int) 
         rows.sort(key=lambda row: (-row[0], row[1], row[2]))
     except TypeError:
         rows.sort(key=lambda row: row[2])  # A damaged row; it fails by itself when it starts.
-    return list(map(RunRow._make, rows))
+    known = ("running", process, token, tx.now, None)
+    return [RunRow._make(row + known) for row in rows]

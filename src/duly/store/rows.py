@@ -33,7 +33,6 @@ class RunRow(NamedTuple):
     job: str
     name: str
     origin: Origin
-    state: str
     schedule_id: int | None
     turn: int
     lane: str
@@ -45,16 +44,18 @@ class RunRow(NamedTuple):
     kwargs: str | None
     attempt: int
     forgiven: int
+    created: float
+    log: str | None
+    spec: str | None  # of its stored schedule; only a claim reads it
+    # A claim knows the rest without reading them.
+    state: str
     process: str | None
     token: int | None
-    created: float
     started: float | None
     finished: float | None
-    log: str | None
-    spec: str | None = None  # of its stored schedule; only a claim reads it
 
 
-RUN_COLUMNS = ", ".join(RunRow._fields[:-1])
+RUN_COLUMNS = ", ".join("NULL" if field == "spec" else field for field in RunRow._fields)
 
 
 def in_states(*states: str) -> str:
