@@ -36,6 +36,25 @@ def test_runs_enqueued_before_the_start_go_by_priority_then_due_time(cluster):
     assert {(run.since == run.at, run.count) for run in app.runs()} == {(True, 0)}
 
 
+def test_a_stop_in_the_middle_of_a_large_claim_hands_the_rest_back(cluster):
+    app, done, stopping = App("test", concurrency=1000), [], []
+
+    @app.job
+    async def job(number):
+        done.append(number)
+        if number == 0:
+            stopping.append(asyncio.create_task(app.__aexit__(None, None, None)))
+
+    cluster.attach(app)
+    job.enqueue_many({"number": number} for number in range(1000))
+    cluster.start(app)
+    cluster.run(stopping[0])
+    assert 0 < len(done) < 1000
+    assert [run.attempt for run in app.runs(state="queued", limit=1000)] == [0] * (1000 - len(done))
+    cluster.start(app)
+    assert done == list(range(1000))
+
+
 def test_ids_come_in_the_order_of_the_arguments(cluster):
     app, send, _ = mailer(cluster)
     ids = send.enqueue_many({"to": index} for index in range(3000))

@@ -23,6 +23,8 @@ Reason = Literal["timeout", "stop", "cancel", "lost"]
 # "returned": cut short by a clean stop. "unstarted": the handler was never called.
 Outcome = Literal["succeeded", "failed", "returned", "unstarted"]
 
+# Starting this many handlers and then letting them run keeps memory small and other callbacks prompt.
+BURST = 100
 TRACEBACK_KEPT = 16_000
 _INTERRUPTIONS = {
     "stop": "interrupted because the app stopped",

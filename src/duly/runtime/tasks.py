@@ -22,7 +22,7 @@ from duly.policy import (
 )
 from duly.records import RECENT, Attempt, Origin, Run, State
 from duly.runtime.clock import Clock, Timer, warn_if_late
-from duly.runtime.executor import Executor, Work
+from duly.runtime.executor import BURST, Executor, Work
 from duly.runtime.handler import Handler
 from duly.runtime.reporter import Reporter
 from duly.runtime.tick import Tick
@@ -30,8 +30,6 @@ from duly.store.stalls import DROPPING, HELD
 
 log = logging.getLogger("duly")
 
-# Starting this many handlers and then letting them run keeps memory small and other callbacks prompt.
-BURST = 100
 HISTORY = 1000
 _RESULTS: tuple[State, ...] = ("succeeded", "failed", "missed")
 _ids = count(-1, -1)

@@ -13,7 +13,7 @@ from typing import TypeVar
 from duly.client import Client
 from duly.errors import DatabaseError, DatabaseUnavailable
 from duly.runtime.clock import Clock, Timer, warn_if_late
-from duly.runtime.executor import Executor
+from duly.runtime.executor import BURST, Executor
 from duly.runtime.handler import Handler
 from duly.runtime.jobrun import JobRun, Term
 from duly.runtime.lease import Beat, Lease
@@ -60,6 +60,7 @@ class Worker:
         self._limits: dict[str, int] = {}
         self._token = secrets.randbits(62)  # Counts up, so that claims can be told apart and put in order.
         self._running: set[JobRun] = set()
+        self._unstarted: deque[JobRun] = deque()  # Those of them that the executor has yet to get.
         self._running_by_job: Counter[str] = Counter()
         self._doubtful: deque[int] = deque(maxlen=10_000)  # Tokens of claims that may have committed.
         self._results: list[Result] = []
@@ -177,6 +178,7 @@ class Worker:
                 self._after_tick(step.dealt_with)
             if step and appetite:
                 self._after_look(step, term)
+                await self._start_in_bursts()
             if step is None:
                 await asyncio.sleep(min(self._database.lease / 3, 0.25))
                 self._renew_now()  # It finds the runs of a claim whose reply was lost.
@@ -193,7 +195,7 @@ class Worker:
     def _after_look(self, step: Step, term: Term) -> None:
         now = self._clock.now() + step.offset
         for row in step.claimed:
-            self._start(row, term, now)
+            self._accept(row, term, now)
         if step.cancelling:
             for work in [work for work in self._running if work.row.id in step.cancelling]:
                 self._executor.cancel(work, "cancel")
@@ -221,19 +223,27 @@ class Worker:
             self._ticks_due = True
             self._tick.set()
 
-    def _start(self, row: RunRow, term: Term, now: float) -> None:
+    def _accept(self, row: RunRow, term: Term, now: float) -> None:
         handler = self._handlers[row.job]
         limit = handler.options.limit
         if isinstance(row.start_by, int | float) and now > row.start_by:
             self._add_result(Result(row, handler, "missed"))
-        elif limit and self._running_by_job[row.job] >= limit:  # Enqueued before the job had its limit.
+        elif self._lease.stopping or (limit and self._running_by_job[row.job] >= limit):
+            # A limit is passed only by runs that were enqueued before the job had it.
             self._add_result(Result(row, handler, "unstarted"))
         else:
             work = JobRun(handler, row, term, self._client, self._ended)
             self._running.add(work)
             if limit:
                 self._running_by_job[row.job] += 1
-            self._executor.start(work)
+            self._unstarted.append(work)
+
+    async def _start_in_bursts(self) -> None:
+        while self._unstarted:
+            for _ in range(min(BURST, len(self._unstarted))):
+                self._executor.start(self._unstarted.popleft())
+            if self._unstarted:
+                await asyncio.sleep(0)
 
     def _ended(self, work: JobRun) -> None:
         if work not in self._running:  # The lease's thread has taken charge of it.
@@ -295,6 +305,8 @@ class Worker:
 
     def stop_claiming(self) -> None:
         self._lease.stopping = True
+        while self._unstarted:
+            self._ended(self._unstarted.popleft())
         self._unwatch.set()
         self._client.changed = lambda: None
         self._tasks[0].cancel()
