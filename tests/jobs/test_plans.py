@@ -1,11 +1,12 @@
-"""PostgreSQL keeps a statement's plan, so one made for small tables must still be right for large ones."""
+"""Statements use their indexes, counted in rows read rather than in time."""
 
 import pytest
 
 from duly import App, Retry
+from duly.records import STATES
 from tests.support.databases import sql
 from tests.support.servers import wait_until
-from tests.support.timing import MINUTE, START, Cluster
+from tests.support.timing import HOUR, MINUTE, START, Cluster, at
 
 BALLAST = 20_000
 ROWS_READ = """SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes
@@ -33,6 +34,7 @@ def grow(url):
 @pytest.mark.parametrize("batch", [1, 30])
 @pytest.mark.parametrize("statistics", ["none", "of empty tables", "of small tables"])
 def test_work_does_not_grow_with_the_tables(postgres_url, statistics, batch):
+    """PostgreSQL keeps a statement's plan, so one made for small tables must suit large ones."""
     app = App("test", concurrency=100)
 
     @app.job(retry=Retry(attempts=2, delay=1), max_delay=50)
@@ -71,3 +73,26 @@ def test_work_does_not_grow_with_the_tables(postgres_url, statistics, batch):
     others = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
     wait_until(lambda: not sql(postgres_url, others))
     assert {name: rows for name, rows in sql(postgres_url, ROWS_READ) if rows >= BALLAST} == {}
+
+
+def test_sqlite_reads_no_history_that_it_was_not_asked_for(sqlite_url):
+    app, instructions = App("test"), []
+    busy = app.job(name="busy")(lambda: None)
+    quiet = app.job("* * * * *", name="quiet")(lambda: None)
+    with Cluster(sqlite_url) as cluster:
+        cluster.attach(app)
+        quiet.schedule("one", "* * * * *")
+        busy.enqueue_many([{}] * 5 * BALLAST)
+        sql(sqlite_url, "UPDATE duly_runs SET state = 'succeeded', started = due, finished = due")
+        connection = app._blueprint.client.database._connection
+        connection.set_progress_handler(lambda: instructions.append(1000), 1000)
+        app.schedules()
+        app.stats()
+        app.timeline(at(-HOUR), at(HOUR))
+        for name in ("quiet", "quiet/one"):
+            for state in (None, *STATES):
+                assert app.runs(name, state) == []
+        cluster.start(app)
+        cluster.advance(MINUTE)
+        assert len(app.runs("quiet", "succeeded")) == 2
+    assert 0 < sum(instructions) < 5 * BALLAST

@@ -119,6 +119,8 @@ class Postgres(Database):
         "time": "DOUBLE PRECISION",
         "clustered": "",
         "roomy": "WITH (fillfactor = 50)",
+        # Always true. It keeps an index from being chosen for a statement that does not name the column.
+        "only_with": "WHERE {} IS NOT NULL",
     }
 
     def __init__(self, url: str, app: str, lease: float, clock: Callable[[], float] | None) -> None:

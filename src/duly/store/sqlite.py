@@ -67,6 +67,7 @@ class SQLite(Database):
         "time": "REAL",
         "clustered": "WITHOUT ROWID",
         "roomy": "",
+        "only_with": "",
     }
 
     def __init__(

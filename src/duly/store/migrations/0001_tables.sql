@@ -81,8 +81,7 @@ CREATE INDEX duly_runs_delayed ON duly_runs (app, due) WHERE state = 'delayed';
 CREATE INDEX duly_runs_held ON duly_runs (schedule_id, turn, id) WHERE state = 'held';
 CREATE INDEX duly_runs_state ON duly_runs (app, state, id, job)
     WHERE state <> 'succeeded' AND state <> 'queued';
--- The condition is always true. It keeps the index from being chosen where only the app is known.
-CREATE INDEX duly_runs_job ON duly_runs (app, job, id) WHERE job IS NOT NULL;
+CREATE INDEX duly_runs_job ON duly_runs (app, job, id) {only_with: job};
 CREATE INDEX duly_runs_schedule ON duly_runs (schedule_id, id) WHERE schedule_id IS NOT NULL;
 CREATE UNIQUE INDEX duly_runs_unique ON duly_runs (app, job, unique_key)
     WHERE unique_key IS NOT NULL AND finished IS NULL;
