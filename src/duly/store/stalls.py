@@ -19,12 +19,13 @@ PAUSED_JOBS = "SELECT j.name FROM duly_schedules j WHERE j.app = :app AND j.stor
 DROPS_TICKS = """busy > 0
 AND (SELECT r.state FROM duly_runs r WHERE r.schedule_id = s.id ORDER BY r.id DESC LIMIT 1) = 'missed' """
 # The stored schedules that are broken or held up by a run of their own, found without reading the others.
+# `|| ''` keeps SQLite from reading them all in the order of their names, to merge the two halves.
 STUCK = f"""
-SELECT name, job FROM duly_schedules
+SELECT name || '' AS name, job FROM duly_schedules
 WHERE app = :app AND (waiting = 1 OR removed = 1 OR broken IS NOT NULL) AND removed + 0 = 0 AND paused = 0
 AND stored + 0 = 1 AND (broken IS NOT NULL OR (busy > 0 AND wake IS NULL AND spec <> 'disabled'))
 UNION
-SELECT name, job FROM duly_schedules s
+SELECT name || '', job FROM duly_schedules s
 WHERE id {{in}} ({{array}}(SELECT schedule_id FROM duly_runs WHERE {CLAIMED}))
 AND removed + 0 = 0 AND paused = 0 AND stored + 0 = 1 AND {DROPS_TICKS}"""
 
