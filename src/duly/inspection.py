@@ -42,6 +42,12 @@ T = TypeVar("T")
 _LEAST_URGENT_FIRST = ("succeeded", "cancelled", "queued", "running", "missed", "failed")
 
 
+def checked_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise ConfigError(f"a task or job is named by text, such as `job.name`, not by {name!r}")
+    return name
+
+
 class Inspection:
     """These methods block while they use the database; from a coroutine, call them with `to_thread`."""
 
@@ -60,9 +66,7 @@ class Inspection:
         return NotFound(f"no task or job is named `{name}`{did_you_mean(name[:200], known)}")
 
     def _is_task(self, name: str) -> bool:
-        if not isinstance(name, str):
-            raise ConfigError(f"a task or job is named by text, such as `job.name`, not by {name!r}")
-        return name in self._blueprint.tasks
+        return checked_name(name) in self._blueprint.tasks
 
     def _task(self, name: str) -> Task | None:
         return self._scheduler.runner.tasks.get(name) if self._scheduler else None

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from duly.errors import ConfigError
-from duly.inspection import Inspection
+from duly.inspection import Inspection, checked_name
 from duly.job import timestamp
 from duly.runtime.handler import Handler
 from duly.runtime.scheduler import Scheduler
@@ -86,7 +86,7 @@ class Operations(Inspection):
 
     def forget(self, name: str) -> int:
         """Delete a job that has left the code, with its schedules and runs. Gives the number of runs."""
-        if self._is_task(name) or name in self._blueprint.jobs:
+        if checked_name(name) in self._blueprint.jobs:
             raise ConfigError(f"this app still declares `{name}`; remove it from the code first")
         if not name.isprintable() or not self._blueprint.client.read(lambda tx: True, False):
             raise self._unknown(name)

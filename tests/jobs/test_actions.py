@@ -106,6 +106,16 @@ def test_cancelling_stops_a_running_run_and_drops_a_waiting_one(cluster):
     assert [run.state for run in app.runs()] == ["running", "cancelled", "cancelled"]
 
 
+def test_a_job_that_has_become_a_task_can_be_forgotten(cluster):
+    old, _ = started(cluster)
+    cluster.advance(MINUTE)
+    cluster.stop(old)
+    new = cluster.attach(App("test"))
+    new.local("* * * * *", name="job")(lambda: None)
+    assert new.forget("job") == 1
+    assert old.runs() == []
+
+
 def test_unknown_names_and_ids_are_errors(cluster):
     app, _ = started(cluster)
     for action in (app.trigger, app.pause, app.resume):
