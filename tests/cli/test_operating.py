@@ -100,7 +100,7 @@ def test_pause_and_resume(operate, app):
 def test_all_of_a_jobs_failures_are_retried_at_once(operate, app):
     with Simulation(app, database=app.database) as sim:
         ids = [app.trigger("broken") for _ in range(3)]
-        sim.advance(0)
+        sim.advance(1)  # On PostgreSQL a turn may pass on after a short wait for a row's lock.
     assert operate("retry", "--failed", "broken", "--json").json["ids"] == ids
     assert [run.state for run in app.runs("broken")] == ["queued"] * 3
     assert "either RUN_ID or --failed" in operate("retry").refusal
