@@ -92,12 +92,16 @@ class Simulation:
                 self._collect(source)
         chosen = [run for run in self._seen.values() if name in (None, run.name, run.job)]
         if name is not None and not chosen:  # A misspelt name must not pass for one that never ran.
-            known = {info.name for info in self.app.declarations(upcoming=0)}
-            if self._cleanup is not None:
-                self.app.get_schedule(name)
-            elif name not in known and name.partition("/")[0] not in known:
-                raise NotFound(f"no task or job is named `{name}`{did_you_mean(name, known)}")
+            self._require_known(name)
         return sorted(chosen, key=lambda run: (run.created_at, run.at, abs(run.id)))
+
+    def _require_known(self, name: str) -> None:
+        if self._cleanup is not None:
+            self.app.get_schedule(name)
+            return
+        known = {info.name for info in self.app.declarations(upcoming=0)}  # The database has gone.
+        if known.isdisjoint({name, name.partition("/")[0]}):
+            raise NotFound(f"no task or job is named `{name}`{did_you_mean(name, known)}")
 
     def _collect(self, name: str | None) -> None:
         """Hooks tell only of attempts that have ended."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from duly.store.database import Tx
-from duly.store.rows import UNCOMMON, RunRow
+from duly.store.rows import RunRow, in_state
 from duly.store.ticks import BATCH, MINE
 
 MOST_LANES = 64
@@ -29,8 +29,7 @@ UNION ALL SELECT 'due', NULL, (SELECT wake FROM duly_schedules s
                                WHERE app = :app AND wake IS NOT NULL AND {MINE} ORDER BY wake LIMIT 1)
 UNION ALL SELECT 'due', NULL, (SELECT due FROM duly_runs r
                                WHERE app = :app AND state = 'delayed' AND {DECLARED} ORDER BY due LIMIT 1)
-UNION ALL SELECT 'cancel', NULL, id FROM duly_runs
-          WHERE app = :app AND state = 'cancelling' AND {UNCOMMON} AND process = :process
+UNION ALL SELECT 'cancel', NULL, id FROM duly_runs WHERE {in_state("cancelling")} AND process = :process
 """
 
 

@@ -10,8 +10,7 @@ from typing import Any
 from duly.policy import instant
 from duly.records import RECENT, Mark, ProcessInfo, Run, State
 from duly.store.database import Tx
-from duly.store.processes import CLAIMED
-from duly.store.rows import DAMAGE, PUBLIC_STATES, RUN_COLUMNS, UNCOMMON, RunRow, to_run
+from duly.store.rows import CLAIMED, DAMAGE, PUBLIC_STATES, RUN_COLUMNS, RunRow, in_state, to_run
 
 LARGEST_ID = 2**63 - 1
 # The runs `r` of the schedule called `n.name`: first for a job, then for a stored schedule.
@@ -29,18 +28,17 @@ def runs_by_id(tx: Tx, ids: list[int]) -> dict[int, Run]:
 
 def _newest(stored_state: str, name: str | None) -> str:
     """A filter and order that lead to the smallest index. `|| ''` keeps a column from choosing one."""
-    in_state = f"state || '' = '{stored_state}'" if stored_state else "true"
+    of_state = f"state || '' = '{stored_state}'" if stored_state else "true"
     if name and "/" in name:
         schedule = "(SELECT id FROM duly_schedules WHERE app = :app AND name = :name)"
-        return f"schedule_id = {schedule} AND {in_state} AND id < :before ORDER BY id DESC"
+        return f"schedule_id = {schedule} AND {of_state} AND id < :before ORDER BY id DESC"
     if stored_state in ("", "succeeded"):
         owner = "app = :app AND job = :name" if name else "app || '' = :app"
-        return f"{owner} AND {in_state} AND id < :before ORDER BY id DESC"
+        return f"{owner} AND {of_state} AND id < :before ORDER BY id DESC"
     of_job = "job || '' = :name" if name else "true"
     if stored_state == "queued":
         return f"app = :app AND state = 'queued' AND {of_job} AND id + 0 < :before ORDER BY id + 0 DESC"
-    uncommon = f"state = '{stored_state}' AND {UNCOMMON}"
-    return f"app = :app AND {uncommon} AND {of_job} AND id < :before ORDER BY id DESC"
+    return f"{in_state(stored_state)} AND {of_job} AND id < :before ORDER BY id DESC"
 
 
 def runs(tx: Tx, name: str | None, state: State | None, limit: int, before: int | None) -> list[Run]:
@@ -117,7 +115,7 @@ def marks(tx: Tx, names: list[str], edges: list[float]) -> dict[str, list[Mark]]
         )
     for state in ("running", "missed", "failed"):
         rows += tx(
-            f"""SELECT {columns} FROM duly_runs WHERE app = :app AND state = '{state}' AND {UNCOMMON}
+            f"""SELECT {columns} FROM duly_runs WHERE {in_state(state)}
                 AND id >= :low AND id < :high ORDER BY id DESC LIMIT {_MOST_FAULTS_MARKED}""",
             low=ids[0],
             high=ids[-1],
@@ -144,9 +142,8 @@ def processes(tx: Tx) -> list[ProcessInfo]:
             alive=expires > tx.now,
             concurrency=concurrency,
             queues=queues and tuple(json.loads(queues)),
-            running=min(
-                running.get(process, 0), concurrency
-            ),  # Any more have ended, but are not yet recorded.
+            # Any more than its slots have ended, but are not yet recorded.
+            running=min(running.get(process, 0), concurrency),
         )
         for process, host, pid, started, seen, expires, concurrency, queues in tx(
             """SELECT id, host, pid, started, seen, expires, concurrency, queues FROM duly_processes
@@ -163,10 +160,7 @@ def totals(tx: Tx) -> dict[str, dict[str, Any]]:
     ):
         found[job] |= {"queued": count, "oldest_due_at": instant(oldest)}
     for state in ("running", "failed"):
-        for job, count in tx(
-            f"""SELECT job || '', COUNT(*) FROM duly_runs
-                WHERE app = :app AND state = '{state}' AND {UNCOMMON} GROUP BY 1"""
-        ):
+        for job, count in tx(f"SELECT job || '', COUNT(*) FROM duly_runs WHERE {in_state(state)} GROUP BY 1"):
             found[job][state] = count
     for job, success in tx(
         """SELECT name, (SELECT finished FROM duly_runs r WHERE r.app = :app AND r.job = s.name

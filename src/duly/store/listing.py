@@ -95,6 +95,12 @@ def _stored_rows(tx: Tx, page: Page) -> list[Row]:
     )
 
 
+def _overdue(row: ScheduleRow, schedule: Schedule, now: float) -> float | None:
+    """The oldest tick that is past and has not been dealt with."""
+    tick = tick_after(schedule, row.cursor_at)
+    return tick if tick and tick < now else None
+
+
 def _own_stall(row: ScheduleRow, schedule: Schedule, dropping: bool, now: float) -> str | None:
     if row.paused or not schedule.enabled:
         return None
@@ -102,7 +108,7 @@ def _own_stall(row: ScheduleRow, schedule: Schedule, dropping: bool, now: float)
         return f"it is broken: {row.broken}"
     if row.cursor_at > now + stalls.AHEAD:
         return stalls.in_the_future(row.cursor_at)
-    if row.busy and row.waiting and (tick_after(schedule, row.cursor_at) or now) < now:
+    if row.busy and row.waiting and _overdue(row, schedule, now):
         return stalls.HELD
     return stalls.DROPPING if dropping else None
 
@@ -117,7 +123,7 @@ def _describe(found: Row, jobs: Jobs, stalled: dict[str, str], now: float, upcom
     try:
         schedule = schedule_of(row.spec, jobs[row.name].schedule if row.name in jobs else None)
         ticks = () if row.paused else schedule.upcoming(instant(max(now, row.cursor_at)))
-        if stall and not row.paused and (owed := tick_after(schedule, row.cursor_at) or now) < now:
+        if stall and not row.paused and (owed := _overdue(row, schedule, now)):
             stall += f". Its ticks are overdue from {instant(owed):%Y-%m-%d %H:%M:%S} UTC"
         return replace(
             info,

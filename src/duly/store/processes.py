@@ -9,12 +9,11 @@ from typing import NamedTuple
 from duly.store.claims import DECLARED
 from duly.store.database import Tx, to_json
 from duly.store.results import Recorded, Result, record
-from duly.store.rows import CLAIMED_STATES, RUN_COLUMNS, RunRow, in_states
+from duly.store.rows import CLAIMED, RUN_COLUMNS, RunRow
 from duly.store.runs import Jobs
 from duly.store.schedules import create_jobs, elect, spec_of
 from duly.store.ticks import Ticked
 
-CLAIMED = in_states(*CLAIMED_STATES)
 _ORPHAN = f"""{CLAIMED}
 AND (SELECT 1 FROM duly_processes p WHERE p.id = r.process) IS NULL
 AND {DECLARED}"""

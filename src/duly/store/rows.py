@@ -20,8 +20,6 @@ PUBLIC_STATES: dict[str, State] = {
     "missed": "missed",
 }
 CLAIMED_STATES = ("running", "completed", "cancelling")
-# The condition of the index on state. SQLite uses a partial index only if a statement repeats it.
-UNCOMMON = "state <> 'succeeded' AND state <> 'queued'"
 ATTEMPTS_KEPT = 100
 DAMAGE = (ValueError, TypeError, KeyError, OverflowError, OSError)
 
@@ -58,10 +56,14 @@ class RunRow(NamedTuple):
 RUN_COLUMNS = ", ".join("NULL" if field == "spec" else field for field in RunRow._fields)
 
 
-def in_states(*states: str) -> str:
-    """A condition on the app's runs. Given `state IN (...)`, PostgreSQL may read the other states too."""
-    each = (f"SELECT id FROM duly_runs WHERE app = :app AND state = '{s}' AND {UNCOMMON}" for s in states)
-    return f"id {{in}} ({{array}}({' UNION ALL '.join(each)}))"
+def in_state(state: str) -> str:
+    """A condition for the index on state. It repeats the index's own, or SQLite would not use the index."""
+    return f"app = :app AND state = '{state}' AND state <> 'succeeded' AND state <> 'queued'"
+
+
+# Given `state IN (...)`, PostgreSQL may read the other states too.
+_EACH_CLAIMED = (f"SELECT id FROM duly_runs WHERE {in_state(state)}" for state in CLAIMED_STATES)
+CLAIMED = f"id {{in}} ({{array}}({' UNION ALL '.join(_EACH_CLAIMED)}))"
 
 
 def read_kwargs(text: str | None) -> dict[str, Any]:

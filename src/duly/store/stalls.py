@@ -6,7 +6,7 @@ from collections import defaultdict
 from duly.policy import instant
 from duly.store.claims import LANES
 from duly.store.database import Tx
-from duly.store.processes import CLAIMED
+from duly.store.rows import CLAIMED
 from duly.store.runs import Jobs
 
 # A cursor may be ahead by this much without anyone needing to know: small steps of the clock are routine.
