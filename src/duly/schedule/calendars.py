@@ -9,7 +9,7 @@ from duly.cron.days import EVERY_DAY
 from duly.cron.pattern import Pattern
 from duly.cron.timeline import Timeline
 from duly.cron.zones import SECOND, Span, Zone
-from duly.intervals import EPOCH, epoch_second, last_second_before
+from duly.schedule.intervals import EPOCH, epoch_second, last_second_before
 
 # Which way each `if_closed` moves a tick, in days.
 SHIFTS = {"skip": 0, "next": 1, "previous": -1}

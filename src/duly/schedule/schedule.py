@@ -7,16 +7,14 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import partial
 from typing import Literal, Self, TypeAlias, TypedDict, Unpack
 
-from duly.calendars import SHIFTS, Calendar, OpenInterval, OpenPattern
 from duly.cron import Cron, CronError
 from duly.cron.errors import invalid
 from duly.cron.parser import DialectName, check_arguments, unwrap
 from duly.cron.timeline import Timeline, require_aware
 from duly.cron.zoned import Zoned
 from duly.cron.zones import UTC_ZONE, Zone, agreed_zone, find_zone
-from duly.intervals import Interval, parse_duration
-
-__all__ = ["IfClosed", "Schedule", "Spec", "parse_duration"]
+from duly.schedule.calendars import SHIFTS, Calendar, OpenInterval, OpenPattern
+from duly.schedule.intervals import Interval, parse_duration
 
 IfClosed: TypeAlias = Literal["skip", "next", "previous"]
 

@@ -1,0 +1,6 @@
+"""Fire times from any kind of schedule, with no reference to the present."""
+
+from duly.schedule.intervals import parse_duration
+from duly.schedule.schedule import IfClosed, Schedule, Spec
+
+__all__ = ["IfClosed", "Schedule", "Spec", "parse_duration"]
