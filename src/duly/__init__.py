@@ -7,12 +7,11 @@ from duly.cron import Cron, CronError
 
 if TYPE_CHECKING:
     from duly import testing as testing
-    from duly.app import App, run_scheduled_loop
+    from duly.app import App, Job, run_scheduled_loop
     from duly.errors import ConfigError, DatabaseError, GiveUp, LeaseLost, NotFound
-    from duly.job import Job
     from duly.options import Retry
     from duly.records import Run
-    from duly.runtime.tick import Tick
+    from duly.runtime.calling.tick import Tick
     from duly.schedule import Schedule
 
 __all__ = [
@@ -38,13 +37,13 @@ _HOMES = {
     "ConfigError": "duly.errors",
     "DatabaseError": "duly.errors",
     "GiveUp": "duly.errors",
-    "Job": "duly.job",
+    "Job": "duly.app",
     "LeaseLost": "duly.errors",
     "NotFound": "duly.errors",
     "Retry": "duly.options",
     "Run": "duly.records",
     "Schedule": "duly.schedule",
-    "Tick": "duly.runtime.tick",
+    "Tick": "duly.runtime.calling.tick",
     "run_scheduled_loop": "duly.app",
 }
 

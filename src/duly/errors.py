@@ -19,6 +19,14 @@ class DatabaseUnavailable(DatabaseError):
     """The database is down, locked or full, so trying again later may work."""
 
 
+class LockTimeout(DatabaseUnavailable):
+    """Another transaction has held a lock for too long."""
+
+
+class DamagedRow(ValueError):
+    """A stored value cannot be read, because something other than duly has changed it."""
+
+
 class LeaseLost(RuntimeError):
     """The run has moved on (taken over or cancelled), so this attempt must roll back."""
 
@@ -27,16 +35,12 @@ class GiveUp(Exception):
     """A handler raises this to fail its run now, because another attempt would do no better."""
 
 
-class ChildError(Exception):
-    """A handler failed in its own process. The notes hold its traceback."""
+class ScheduleError(Exception):
+    """A schedule's calendar raised an exception, or is slow to answer. Try again after `wait` seconds."""
 
-
-def without_our_frames(error: BaseException) -> BaseException:
-    """Start a handler's traceback at the handler."""
-    trace = error.__traceback__
-    while trace and trace.tb_frame.f_globals.get("__package__") == "duly.runtime":
-        trace = trace.tb_next
-    return error.with_traceback(trace)
+    def __init__(self, reason: str, wait: float) -> None:
+        super().__init__(reason)
+        self.wait = wait
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

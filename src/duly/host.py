@@ -11,12 +11,19 @@ T = TypeVar("T")
 class Host:
     """Subclass this and pass `App(host=...)`. It must be picklable if any handler has `process=True`."""
 
+    # Whether new tables on PostgreSQL go beside the host's own, rather than in the schema `duly`.
+    shares_schema = False
+
     def database(self) -> str | None:
-        """The database URL, if none is given to the app. Asked on each use, as test runners swap it."""
+        """The database URL, if none is given to the app. Asked on each use: tests and passwords change it."""
         return None
 
+    def is_testing(self) -> bool:
+        """Whether the database is a test's, in which tables that vanish may be made again."""
+        return False
+
     def connection(self, given: object | None) -> object | None:
-        """The sqlite3 or psycopg connection whose transaction a call should join, if any."""
+        """The connection whose transaction a call should join, if any."""
         return given
 
     def in_transaction(self) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, TypedDict, TypeVar, get_args
 
 from duly.errors import ConfigError, did_you_mean
@@ -37,6 +37,14 @@ def whole(option: str, value: object, least: int = -LARGEST_NUMBER) -> int:
     return value
 
 
+def timestamp(option: str, value: object) -> float:
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise ConfigError(
+            f"`{option}` must be a datetime with a zone, such as datetime.now(UTC), not {value!r}"
+        )
+    return value.timestamp()
+
+
 def label(option: str, value: object, *, slash: bool = False) -> str:
     """Check text that identifies something in logs and the database."""
     if not isinstance(value, str) or not value.strip():
@@ -47,7 +55,7 @@ def label(option: str, value: object, *, slash: bool = False) -> str:
         raise ConfigError(f"`{option}` {value!r} has a character that cannot be printed")
     if "/" in value and not slash:
         raise ConfigError(f"`{option}` {value!r} has a `/`, which is kept for the names of stored schedules")
-    return value
+    return str.__str__(value)  # Plain text, even if it is a member of an enum.
 
 
 def _choice(option: str, value: T, allowed: tuple[object, ...]) -> T:

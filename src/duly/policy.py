@@ -1,45 +1,39 @@
-"""Pure decisions, shared by tasks and jobs: which ticks are due, jitter and backoff.
+"""Pure decisions, shared by tasks and jobs: which ticks get a run, when it starts, and when it is retried.
 
 Times are seconds since the Unix epoch.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from enum import StrEnum, auto
 from hashlib import blake2b
 from typing import NamedTuple
 
+from duly.cron import CronError
+from duly.errors import DamagedRow, ScheduleError
 from duly.options import Options, Retry
+from duly.periods import Backlog, Period, Position, Span, instant, merged, without
 from duly.schedule import Schedule
 
-# Seconds until a schedule whose calendar or row failed is tried again.
-RECHECK_BROKEN = 60
-# While a schedule catches up, the other ticks wait behind the cursor. With "skip" they cannot, because
-# the run of the first would then drop them.
-_RUNS_PER_PLAN = {"wait": 1, "allow": 1000, "skip": math.inf}
+MOST_RUNS_PER_PLAN = 1000
+RECHECK_BROKEN = 60  # Seconds until a schedule that could not be planned is tried again.
 
 
-class Period(NamedTuple):
-    """The `ticks` fire times in `(since, at]`, and the `gap` to the tick after `at`, if any."""
+class Turn(StrEnum):
+    """Which unfinished run keeps a schedule's other runs from starting."""
 
-    at: float
-    since: float
-    ticks: int
-    gap: float | None = None
+    FREE = auto()
+    TAKEN = auto()
+    TAKEN_BY_BACKFILL = auto()  # Live ticks wait for a backfill, and are never dropped for one.
 
 
 class Plan(NamedTuple):
-    """What to do now, and the schedule's state afterwards."""
-
-    runs: tuple[Period, ...]
-    dropped: Period | None
-    cursor: float  # every tick up to here has been dealt with
-    since: float | None  # where the next run's period begins; None before the first run
-    next_at: float | None  # the first tick after `cursor`; in the past if it has to wait
-
-
-def instant(time: float) -> datetime:
-    return datetime.fromtimestamp(time, UTC)
+    position: Position  # after this plan
+    wake: float | None  # when to plan again; None if there are no more ticks, or they wait for a run to end
+    runs: tuple[Period, ...] = ()
+    dropped: Period | None = None
+    backlog: Backlog | None = None  # where the runs come from, if not from the present definition
 
 
 def tick_after(schedule: Schedule, time: float) -> float | None:
@@ -53,63 +47,194 @@ def _tick_before(schedule: Schedule, time: float) -> float:
     return tick.timestamp() if tick else time - 1
 
 
-def _period(schedule: Schedule, since: float, at: float, following: float | None) -> Period:
+def _period(schedule: Schedule, since: float, at: float, following: float | None = None) -> Period:
     return Period(at, since, schedule.count(instant(since), instant(at)), following and following - at)
+
+
+def with_calendar(spec: str, declared: Schedule | None) -> Schedule:
+    """A stored definition, with the calendar of the job as this process declares it."""
+    if declared is None or declared.open_on is None or spec == "disabled":
+        return Schedule(spec)
+    if spec == str(declared):
+        return declared
+    zone = declared.tz if spec.startswith("@every") else None
+    return Schedule(spec, tz=zone, open_on=declared.open_on, if_closed=declared.if_closed)
 
 
 def plan(
     schedule: Schedule,
     options: Options,
-    cursor: float,
-    since: float | None,
+    position: Position,
     now: float,
-    busy: bool,
-    last_chance: bool = False,
+    turn: Turn,
+    room: int = MOST_RUNS_PER_PLAN,
 ) -> Plan:
-    """Decide about the ticks in `(cursor, now]`.
-
-    `busy`: the schedule's last run is unfinished. `last_chance`: the schedule is about to be
-    redefined, so no tick can be left waiting behind the cursor.
-    """
-    first = tick_after(schedule, cursor)
-    if first is None or first > now or (busy and options.overlap == "wait" and not last_chance):
-        return Plan((), None, cursor, since, first)
-    second = tick_after(schedule, first)
-    if second is None or second > now:
-        newest, upcoming = first, second
+    """Decide about the ticks that are due, making at most about `room` runs."""
+    if turn is not Turn.FREE and options.overlap != "allow":
+        return _plan_while_busy(schedule, options, position, now, turn)
+    if options.overlap == "wait":
+        room = 1
+    if position.backlog:
+        found = _plan_backlog(schedule, options, position, now, room)
     else:
-        newest, upcoming = _tick_before(schedule, math.floor(now) + 1), tick_after(schedule, now)
+        found = _plan_ticks(schedule, options, position, now, now, room)
+        if options.overlap == "skip" and found.wake is not None and found.wake <= now:
+            # Left behind the cursor, the other due ticks would be dropped because of these runs.
+            found = found._replace(position=set_aside(found.position, str(schedule), now))
+            found = found._replace(wake=tick_after(schedule, now))
+    more_is_due = found.wake is not None and found.wake <= now
+    if not more_is_due and not found.position.backlog:
+        return found
+    if not found.runs or options.overlap == "allow":
+        return found._replace(wake=now)
+    waiting = found.position._replace(blocked="waiting")
+    return found._replace(position=waiting, wake=None if more_is_due else found.wake)
 
+
+def _plan_while_busy(
+    schedule: Schedule, options: Options, position: Position, now: float, turn: Turn
+) -> Plan:
+    first = tick_after(schedule, position.cursor)
+    if first is None or first > now:
+        if position.blocked != "dropping":
+            position = position._replace(blocked="waiting" if position.backlog else None)
+        return Plan(position, first)
+    if options.overlap == "wait" or turn is Turn.TAKEN_BY_BACKFILL:
+        return Plan(position._replace(blocked="waiting"), None)
+    newest, upcoming = _newest_tick(schedule, first, now)
+    dropped = _period(schedule, _tick_before(schedule, first), newest)
+    return Plan(position._replace(cursor=newest, blocked="dropping"), upcoming, dropped=dropped)
+
+
+def _plan_backlog(schedule: Schedule, options: Options, position: Position, now: float, room: int) -> Plan:
+    oldest, *others = position.backlog
+    inside = Position(oldest.cursor, position.since, covered=position.covered)
+    found = _plan_ticks(with_calendar(oldest.spec, schedule), options, inside, oldest.until, now, room)
+    after = found.position._replace(cursor=position.cursor, backlog=tuple(others))
+    if found.wake is not None and found.wake <= oldest.until:
+        after = after._replace(backlog=(oldest._replace(cursor=found.position.cursor), *others))
+    elif oldest.was_removed:
+        after = after._replace(since=None)
+    return found._replace(position=after, wake=tick_after(schedule, position.cursor), backlog=oldest)
+
+
+def _newest_tick(schedule: Schedule, first: float, until: float) -> tuple[float, float | None]:
+    """The last tick up to `until`, and the one after it."""
+    second = tick_after(schedule, first)
+    if second is None or second > until:
+        return first, second
+    return _tick_before(schedule, math.floor(until) + 1), tick_after(schedule, until)
+
+
+def _plan_ticks(
+    schedule: Schedule, options: Options, position: Position, until: float, now: float, room: int
+) -> Plan:
+    """The runs for the ticks in `(position.cursor, until]`. Its `wake` is the first tick that is left."""
+    cursor, since, _, covered, _ = position
+    first = tick_after(schedule, cursor)
+    if first is None or first > until:
+        return Plan(Position(cursor, since, covered=covered), first)
+    newest, upcoming = _newest_tick(schedule, first, until)
     oldest_allowed = -math.inf if options.max_delay is None else now - options.max_delay - options.jitter
-    if (busy and options.overlap == "skip") or newest < oldest_allowed:
-        return Plan(
-            (), _period(schedule, _tick_before(schedule, first), newest, None), newest, since, upcoming
-        )
+    if newest < oldest_allowed:
+        too_old = _period(schedule, _tick_before(schedule, first), newest)
+        return Plan(Position(newest, since, covered=covered), upcoming, dropped=too_old)
 
     dropped = None
     at: float | None = newest
-    following = upcoming
     if options.missed == "all" and first < newest:
         if first < oldest_allowed:
-            stale = _tick_before(schedule, oldest_allowed)
-            dropped = _period(schedule, _tick_before(schedule, first), stale, None)
-            first = tick_after(schedule, stale) or newest
-        at, following = first, tick_after(schedule, first)
+            dropped = _period(schedule, _tick_before(schedule, first), _tick_before(schedule, oldest_allowed))
+            first = tick_after(schedule, dropped.at) or newest
+        at = first
     if since is None:
         since = _tick_before(schedule, first)
 
-    room = math.inf if last_chance else _RUNS_PER_PLAN[options.overlap]
     runs: list[Period] = []
     while at is not None and at <= newest and len(runs) < room:
-        if runs:
-            following = tick_after(schedule, at)
-        if runs or (since == cursor and at == first and not dropped):  # nothing between them to count
+        following = upcoming if at == newest else tick_after(schedule, at)
+        if runs or (since == cursor and at == first and not dropped):  # no tick lies between them
             runs.append(Period(at, since, 1, following and following - at))
         else:
             runs.append(_period(schedule, since, at, following))
         since = cursor = at
         at = following
-    return Plan(tuple(runs), dropped, cursor, since, at)
+    if covered:
+        runs = [part for period in runs for part in _uncovered_parts(schedule, period, covered)]
+        covered = tuple(span for span in covered if span[1] > since)
+    return Plan(Position(cursor, since, (), covered), at, tuple(runs), dropped)
+
+
+def _uncovered_parts(schedule: Schedule, period: Period, covered: Iterable[Span]) -> Iterator[Period]:
+    for since, at in without((period.since, period.at), covered):
+        ticks = max(
+            schedule.count(instant(since), instant(at)), 1
+        )  # An earlier definition's tick may end it.
+        yield Period(at, since, ticks, period.to_next, period.at)
+
+
+def why_broken(error: Exception) -> tuple[str, float]:
+    """For an error in planning: the reason to show, and the seconds until the next try."""
+    is_known = isinstance(error, ScheduleError | CronError | DamagedRow)
+    reason = str(error) if is_known else f"duly has a bug, which this schedule brings out: {error!r}"
+    return reason[:500].encode("ascii", "backslashreplace").decode(), getattr(error, "wait", RECHECK_BROKEN)
+
+
+def set_aside(position: Position, spec: str, now: float) -> Position:
+    """Move the ticks that `spec` has due into the backlog, so that the cursor can go on from now."""
+    if position.cursor >= now:
+        return position
+    return position._replace(cursor=now, backlog=(*position.backlog, Backlog(spec, position.cursor, now)))
+
+
+def at_pause(schedule: Schedule, options: Options, position: Position, now: float) -> Position:
+    """Keep the ticks that are already due apart from those of the pause, which `resume` may pass over."""
+    first = tick_after(schedule, position.cursor)
+    if first is None or first > now:
+        return position
+    if options.missed == "all":
+        return set_aside(position, str(schedule), now)
+    return position if position.since is not None else position._replace(since=_tick_before(schedule, first))
+
+
+def pause_is_skipped(options: Options, skip: bool) -> bool:
+    """Whether the ticks of a pause get no runs of their own. The next run's period then covers them."""
+    return skip or options.missed != "all"
+
+
+def rewound(position: Position, now: float) -> Position:
+    """For a schedule that a wrong clock has left in the future."""
+    if position.cursor <= now:
+        return position
+    return Position(now, position.since if position.since is not None and position.since <= now else None)
+
+
+def pass_on(dropped: Period, position: Position, heir: Period | None) -> tuple[Position, Period | None]:
+    """Give the period of a run that was dropped to the next run, so that the periods still join up.
+
+    `heir` is the period of that run if it has already been made.
+    """
+    if heir is not None:
+        return position, heir._replace(since=dropped.since, ticks=heir.ticks + dropped.ticks)
+    if position.since is None or position.since < dropped.at:  # The schedule has started afresh.
+        return position, None
+    covered = merged([*position.covered, (dropped.at, position.since)])
+    return position._replace(since=dropped.since, covered=covered), None
+
+
+def backfill_spans(options: Options, position: Position, span: Span) -> list[Span]:
+    """The parts of `span` to backfill. With `missed="all"`, ticks that are still to come get their own run."""
+    if options.missed != "all":
+        return [span]
+    to_come = [(backlog.cursor, backlog.until) for backlog in position.backlog]
+    return without(span, [*to_come, (position.cursor, math.inf)])
+
+
+def after_backfill(position: Position, spans: Iterable[Span]) -> Position:
+    """Note the spans that a backfill covers, so that no coming run covers them again."""
+    start = min([position.cursor, *(backlog.cursor for backlog in position.backlog)])
+    start = start if position.since is None else position.since
+    return position._replace(covered=merged([*position.covered, *(s for s in spans if s[1] > start)]))
 
 
 def past_periods(schedule: Schedule, start: float, end: float) -> Iterator[Period]:
@@ -122,17 +247,13 @@ def past_periods(schedule: Schedule, start: float, end: float) -> Iterator[Perio
         since, at = at, following
 
 
-def spread(key: str, span: float) -> float:
-    """A whole number of milliseconds in `[0, span)`, the same for `key` on every machine."""
-    fraction = int.from_bytes(blake2b(key.encode(), digest_size=6).digest()) / 2**48
-    return math.floor(fraction * span * 1000) / 1000
-
-
 def start_time(options: Options, name: str, period: Period) -> float:
-    """When a tick's first attempt is due: jittered, but before the next tick."""
+    """When a tick's first attempt is due. Jitter is the same on every machine, and ends before the next tick."""
+    at = period.fired_at or period.at
     if not options.jitter:
-        return period.at
-    return period.at + spread(f"{name}@{period.at:.0f}", min(options.jitter, period.gap or math.inf))
+        return at
+    fraction = int.from_bytes(blake2b(f"{name}@{at:.0f}".encode(), digest_size=6).digest()) / 2**48
+    return at + math.floor(fraction * min(options.jitter, period.to_next or math.inf) * 1000) / 1000
 
 
 def start_deadline(options: Options, due: float) -> float | None:
@@ -140,7 +261,7 @@ def start_deadline(options: Options, due: float) -> float | None:
     return None if options.max_delay is None else due + options.max_delay
 
 
-def backoff(retry: Retry | None, failures: int, gap: float | None) -> float | None:
+def backoff(retry: Retry | None, failures: int, to_next: float | None) -> float | None:
     """The wait after this many failed attempts, or None when they are used up."""
     if retry is None or failures >= retry.attempts:
         return None
@@ -148,4 +269,4 @@ def backoff(retry: Retry | None, failures: int, gap: float | None) -> float | No
         wait = retry.delay * retry.factor ** (failures - 1)
     except OverflowError:
         wait = retry.delay and math.inf
-    return min(wait, retry.cap, gap or math.inf)
+    return min(wait, retry.cap, to_next or math.inf)

@@ -55,6 +55,9 @@ class Run:
     queue: str | None = None
     priority: int = 0
     process: str | None = None
+    stopping: bool = False  # it has been cancelled, and its handler has not ended yet
+    waiting_for: str | None = None  # why it does not start or end, in words
+    kind: Literal["task", "job"] = "job"
 
     @property
     def error(self) -> str | None:

@@ -4,44 +4,17 @@ import asyncio
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 
 from duly import App, ConfigError, DatabaseError, Retry
 from duly.errors import DatabaseUnavailable
-from duly.store.sqlite import wal_is_safe
+from duly.store.backends.sqlite import wal_is_safe
 from tests.support.databases import connect, sql
+from tests.support.links import Link, cut_off
 from tests.support.servers import free_port, pgbouncer, wait_until
 from tests.support.timing import MINUTE, assert_tiles, forever, offset
-
-
-class Link:
-    """Stands between an app's worker and its real database."""
-
-    def __init__(self, app):
-        database = app._scheduler._worker._database
-        self._transact, database.transact = database.transact, self.transact
-        self.down = False
-        self.lose_reply_to = None
-
-    def transact(self, *arguments, **options):
-        if self.down:
-            raise DatabaseUnavailable("the link is down")
-        reply = self._transact(*arguments, **options)
-        if self.lose_reply_to and getattr(reply, self.lose_reply_to, None):
-            self.lose_reply_to = None
-            raise DatabaseUnavailable("the reply was lost")
-        return reply
-
-
-@contextmanager
-def cut_off(*links):
-    for link in links:
-        link.down = True
-    yield
-    for link in links:
-        link.down = False
 
 
 def worker(cluster, calls, takes=0, schedule=None):
@@ -97,19 +70,19 @@ def test_a_process_that_is_cut_off_loses_its_run_and_its_result_is_refused(clust
     assert 30 <= calls[1][1] <= 41
     assert (run.state, len(run.attempts)) == ("succeeded", 2)
     assert "stopped renewing its lease" in run.errors[0]
-    assert (len(first.processes()), first._scheduler._executor.active) == (2, set())
+    assert (len(first.processes()), first.processes()[0].running) == (2, 0)
     job.enqueue()
     cluster.advance(0)
     assert len(calls) == 3
 
 
-@pytest.mark.parametrize("write", ["ticked", "claimed", "recorded"])
-def test_a_commit_whose_reply_is_lost_changes_nothing(cluster, write):
+@pytest.mark.parametrize(("write", "after"), [("insert_runs", 59), ("claim", 59), ("update_each", 60)])
+def test_a_commit_whose_reply_is_lost_changes_nothing(cluster, write, after):
     calls, seen = [], []
-    app, _ = worker(cluster, calls, schedule="* * * * *")
+    app, _ = worker(cluster, calls, takes=1, schedule="* * * * *")
     app.on_run(seen.append)
     link = Link(app)
-    cluster.advance(59)
+    cluster.advance(after)
     link.lose_reply_to = write
     cluster.advance(3)
     assert link.lose_reply_to is None
@@ -146,10 +119,7 @@ def test_a_process_that_wakes_from_a_freeze_starts_no_run_that_it_may_have_lost(
         cluster.clock.step(40)
         if taken_over:
             sql(cluster.url, "DELETE FROM duly_processes")
-            sql(
-                cluster.url,
-                "UPDATE duly_runs SET state = 'succeeded', token = 1 WHERE job = 'claimed_with_it'",
-            )
+            sql(cluster.url, "DELETE FROM duly_claims WHERE job = 'claimed_with_it'")
 
     @app.job
     async def claimed_with_it(tick):
@@ -224,7 +194,7 @@ def test_a_long_lock_wait_ends_no_process(url):
     app = App("test", database=url, lease=0.9)
     job = app.job(name="job")(lambda: None)
     with app, closing(connect(url)) as connection:
-        connection.execute("BEGIN EXCLUSIVE" if url.startswith("sqlite") else "LOCK duly_processes")
+        connection.execute("BEGIN EXCLUSIVE" if url.startswith("sqlite") else "LOCK duly.duly_processes")
         wait_until(lambda: not app.health().ok)
         connection.rollback()
         job.enqueue()
@@ -320,4 +290,4 @@ def test_wal_is_used_only_where_its_reset_bug_is_fixed(version, safe, sqlite_url
 def test_commits_are_durable(url):
     app = App("test", database=url)
     setting, on = ("PRAGMA synchronous", 2) if url.startswith("sqlite") else ("SHOW synchronous_commit", "on")
-    assert app._blueprint.client.write(lambda tx: tx(setting)) == [(on,)]
+    assert app._client.write(lambda tx: tx.run_as_written(setting)) == [(on,)]

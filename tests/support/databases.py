@@ -6,14 +6,15 @@ from contextlib import closing
 import psycopg
 
 
-def connect(url):
+def connect(url, **for_postgres):
     if url.startswith("sqlite:///"):
         return sqlite3.connect(url.removeprefix("sqlite:///"), timeout=30)
-    return psycopg.connect(url)
+    return psycopg.connect(url, **for_postgres)
 
 
 def sql(url, statement, *, autocommit=False):
-    with closing(connect(url)) as connection:
+    """For a look behind the scenes, so duly's own schema is on the search path too."""
+    with closing(connect(url, options="-c search_path=public,duly")) as connection:
         if autocommit:
             connection.autocommit = True
         cursor = connection.execute(statement)

@@ -62,7 +62,7 @@ def test_resources_last_from_before_the_first_run_until_after_the_last():
     assert events == ["open", "pool", "close"]
 
 
-@pytest.mark.parametrize("error", [ValueError, SystemExit, asyncio.CancelledError])
+@pytest.mark.parametrize("error", [ValueError, SystemExit(1), asyncio.CancelledError])
 @pytest.mark.parametrize("blocking", [False, True])
 def test_whatever_a_task_or_hook_raises_stops_nothing(error, blocking):
     app = App("test")

@@ -1,7 +1,6 @@
 """`duly run` and `duly console`: the commands that go on until they are stopped."""
 
 import io
-import logging
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -18,8 +17,7 @@ from duly.cli.times import local_and_relative
 from duly.cli.viewing import zone_of
 from duly.crontab.options import read_seconds
 from duly.errors import ConfigError
-
-log = logging.getLogger("duly")
+from duly.runtime.calling.logs import log
 
 _MOST_ANNOUNCED = 20
 

@@ -69,7 +69,7 @@ class Metrics(Collector):
             self._duration.labels(run.job).observe(run.duration)
         if run.attempt == 1 and run.started_at and run.origin != "backfill":
             self._lateness.labels(run.job).observe(max((run.started_at - run.at).total_seconds(), 0))
-        if run.id < 0 and run.state == "succeeded" and run.finished_at:
+        if run.kind == "task" and run.state == "succeeded" and run.finished_at:
             self._task_successes[run.job] = run.finished_at.timestamp()
 
     async def _count_missed(self, run: Run) -> None:

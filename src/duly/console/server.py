@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import logging
 import os
 import re
 import signal
@@ -19,8 +18,7 @@ from duly.console.access import TOKEN_VARIABLE, Token, only_local_names
 from duly.console.metrics import Metrics
 from duly.console.web import build
 from duly.errors import ConfigError
-
-log = logging.getLogger("duly")
+from duly.runtime.calling.logs import log
 
 _ADDRESS = re.compile(r"(?:(?:\[(?P<bracketed>[0-9a-fA-F:.]+)\]|(?P<host>[\w.-]+)):)?(?P<port>[0-9]{1,5})")
 _STOP_SECONDS = 1

@@ -1,6 +1,5 @@
 """The ASGI application: its routes, the threads that they run in, and its answers to errors."""
 
-import logging
 from collections.abc import Callable, Sequence
 
 from anyio import CapacityLimiter, to_thread
@@ -20,10 +19,10 @@ from duly.console.metrics import Metrics
 from duly.console.visit import Visit, as_json, is_anonymous, is_api, templates
 from duly.cron import CronError
 from duly.errors import ConfigError, DatabaseError, NotFound
+from duly.runtime.calling.logs import log
 
 View = Callable[[Visit], Response]
 
-log = logging.getLogger("duly")
 
 _READS: dict[str, View] = {
     "/": pages.overview,
@@ -75,7 +74,7 @@ def _failure(visit: Visit, error: Exception) -> Response:
     elif isinstance(error, TimeoutError):
         status, message = 503, _STALLED
     elif status == 500:
-        log.error("the console could not answer a request", exc_info=error)
+        log.bug(error, "the console could not answer a request")
         message = "the console ran into a fault; this process's log has the traceback"
     if is_api(visit.request) or is_anonymous(visit.request):  # A page would name the app.
         return as_json({"error": message}, status, headers)

@@ -13,9 +13,10 @@ from functools import partial
 from threading import Event, Thread
 
 from duly.crontab.command import Command
-from duly.runtime.tick import OUTPUT_KEPT, Tick
+from duly.runtime.calling.logs import Log
+from duly.runtime.calling.tick import OUTPUT_KEPT, Tick
 
-log = logging.getLogger("duly.output")
+log = Log("duly.output")
 
 LONGEST_LOGGED_LINE = 16_384
 # What a stopped command's last output is waited for.
@@ -51,7 +52,7 @@ class _Output:
                 self._tail += line
                 del self._tail[:-OUTPUT_KEPT]
                 if (text := line.decode(errors="replace").rstrip()) and not self._muted.is_set():
-                    log.info("%s | %s", self._name, text, extra=self._extra)
+                    log.now(logging.INFO, "%s | %s", self._name, text, extra=self._extra)
 
     def catch_up(self) -> None:
         """Wait for what has been written so far. The pipe's end may never come: a child may hold it."""

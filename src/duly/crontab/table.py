@@ -1,7 +1,6 @@
 """`Crontab`: a crontab file as an `App`."""
 
 import asyncio
-import logging
 import os
 import signal
 from collections.abc import AsyncIterator
@@ -15,9 +14,8 @@ from duly.crontab.lines import Syntax
 from duly.crontab.reader import CrontabError, Entry, Reader
 from duly.crontab.shells import DRAIN_SECONDS, Shells
 from duly.errors import ConfigError
-from duly.runtime.tick import Tick
-
-log = logging.getLogger("duly")
+from duly.runtime.calling.logs import log
+from duly.runtime.calling.tick import Tick
 
 # Cron starts every line that is due, so no line should wait for a slot.
 _CONCURRENCY = 1000

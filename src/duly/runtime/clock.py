@@ -2,13 +2,14 @@
 
 import asyncio
 import heapq
-import logging
+import math
 import time
 from collections.abc import Callable, Sized
+from functools import partial
 from itertools import count
 from threading import Event, Thread
 
-log = logging.getLogger("duly")
+from duly.runtime.calling.logs import log
 
 SKEW = 1.0
 
@@ -106,8 +107,30 @@ class Timer:
                 self.stepped()
             while heap and heap[0][0] <= now:
                 heapq.heappop(heap)[2]()
-        finally:
+        finally:  # If a callback raised, the loop reports that, and the next wake calls the rest.
             self._arm()
+
+
+class Alarm:
+    """Rings once, at the soonest of the times that it has been set to. Times beyond `horizon` are ignored."""
+
+    def __init__(self, clock: Clock, timer: Timer, horizon: float, ring: Callable[[float], None]) -> None:
+        self._clock = clock
+        self._timer = timer
+        self._horizon = horizon
+        self._ring = ring
+        self._when = math.inf
+
+    def set(self, when: float) -> None:
+        now = self._clock.now()
+        if when < self._when - 0.001 and when < now + self._horizon:
+            self._when = when
+            self._timer.at(when, partial(self._ring_if_current, when, max(when, now)))
+
+    def _ring_if_current(self, when: float, expected: float) -> None:
+        if when == self._when:
+            self._when = math.inf
+            self._ring(expected)
 
 
 def warn_if_late(name: str, due: float, now: float) -> None:

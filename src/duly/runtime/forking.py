@@ -28,6 +28,13 @@ def gunicorn_is_preloading() -> bool:
     return any(_is_in_arbiter(frame, "setup") for frame, _ in walk_stack(sys._getframe()))
 
 
+def uwsgi_is_about_to_fork() -> bool:
+    """It forks in C without telling Python, so nothing could be started again in its workers."""
+    uwsgi = sys.modules.get("uwsgi")
+    is_loading = uwsgi is not None and hasattr(uwsgi, "numproc") and uwsgi.worker_id() == 0 == uwsgi.mule_id()
+    return bool(is_loading and uwsgi and (uwsgi.numproc > 1 or uwsgi.masterpid()))
+
+
 class Fork:
     """`caller` is the frame that called `os.fork`, or None for a server written in C."""
 

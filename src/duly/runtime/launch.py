@@ -2,7 +2,6 @@
 
 import asyncio
 import atexit
-import logging
 import os
 import queue
 import signal
@@ -15,10 +14,10 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from duly.errors import ConfigError
-from duly.runtime import forking
-from duly.runtime.threads import DaemonExecutor, close_loop
-
-log = logging.getLogger("duly")
+from duly.runtime import forking, signals
+from duly.runtime.calling import logs
+from duly.runtime.calling.logs import log
+from duly.runtime.threads import DaemonExecutor, close_loop, post
 
 Life = Callable[[], AbstractAsyncContextManager[object]]
 _QUEUE_AT_IMPORT = queue.SimpleQueue
@@ -34,14 +33,33 @@ class _Running(NamedTuple):
 def _run(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None]) -> None:
     loop.set_default_executor(DaemonExecutor(loop))
     task = loop.create_task(main)
+
+    def stop_loop(_: object) -> None:
+        if task.cancelled() or not isinstance(
+            task.exception(), SystemExit | KeyboardInterrupt
+        ):  # Those stop it.
+            loop.stop()
+
+    task.add_done_callback(stop_loop)
     try:
         while not task.done():
-            # asyncio lets these out of any task, so a handler's own subtask could end the loop.
+            # A handler could end the loop with `loop.stop()`, or by raising one of these in a task of its own.
             with suppress(SystemExit, KeyboardInterrupt):
-                loop.run_until_complete(task)
+                loop.run_forever()
         task.result()
     finally:
         close_loop(loop)
+        logs.flush()
+
+
+async def _until(stop: asyncio.Event) -> None:
+    """A handler that cancels every task on the loop does not stop the app."""
+    while not stop.is_set():
+        try:
+            await stop.wait()
+        except asyncio.CancelledError:
+            if task := asyncio.current_task():
+                task.uncancel()
 
 
 def run_until_signalled(life: Life, on_abort: Callable[[], None] | None) -> None:
@@ -56,23 +74,21 @@ def run_until_signalled(life: Life, on_abort: Callable[[], None] | None) -> None
                 on_abort()
             os._exit(128 + number)
         asked = True
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(stop.set)
+        post(loop, stop.set)
 
     async def main() -> None:
         async with life():
-            await stop.wait()
+            await _until(stop)
             log.info("stopping; another Ctrl-C exits at once")
         log.info("stopped")
 
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    before = {number: signal.signal(number, on_signal) for number in numbers}
+    restore_signals = signals.handle(dict.fromkeys(numbers, on_signal))
     try:
         _run(loop, main())
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        restore_signals()
 
 
 class Background:
@@ -83,6 +99,11 @@ class Background:
         self._forget = forget
         self._running: _Running | None = None
         self._warned = False
+        if forking.uwsgi_is_about_to_fork():
+            raise ConfigError(
+                "uWSGI is loading the app in its master, and its workers would be forked without a scheduler; "
+                "pass uWSGI the option --lazy-apps"
+            )
         _live.append(self)
         if not forking.gunicorn_is_preloading():
             self._start()
@@ -107,10 +128,10 @@ class Background:
             try:
                 async with self._life():
                     started.set_result(None)
-                    await stop.wait()
+                    await _until(stop)
             except BaseException as error:  # A lifespan may call sys.exit, and the caller is waiting.
                 if started.done():
-                    log.exception("the app did not stop cleanly")
+                    log.bug(error, "the app did not stop cleanly")
                 else:
                     started.set_exception(error)
 
@@ -121,8 +142,7 @@ class Background:
 
     def _ask_to_stop(self) -> None:
         if self._running:
-            with suppress(RuntimeError):  # It has ended.
-                self._running.loop.call_soon_threadsafe(self._running.stop.set)
+            post(self._running.loop, self._running.stop.set)
 
     def stop(self) -> None:
         if self in _live:
@@ -153,7 +173,7 @@ def _in_own_thread() -> bool:
 
 def _report_restart(started: Future[None]) -> None:
     if error := started.exception():
-        log.error("the app could not start in forked process %d", os.getpid(), exc_info=error)
+        log.bug(error, "the app could not start in forked process %d", os.getpid())
 
 
 def _restart_in_child() -> None:

@@ -9,102 +9,128 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-Call = tuple[Callable[[], Any], Callable[[Any, BaseException | None], None]]
 
 IDLE_SECONDS = 30
 
 
-class Threads:
-    """Daemon threads, with one always spare, that report back to an event loop."""
+class DaemonThreads:
+    """As many threads as there are calls under way. A call must not raise."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.loop = loop
-        self._calls: SimpleQueue[Call | None] = SimpleQueue()
-        self._ended: deque[tuple[Call, Any, BaseException | None]] = deque()
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._lock = Lock()
-        self._spare = 0
-        self._signalled = False
-        self._closed = False
-        self.unfinished = 0
-        getattr(loop, "pools", []).append(self)  # A virtual loop must know when to wait for real.
+        self._free = 0
 
-    def start(self, function: Callable[[], T], then: Callable[[T, BaseException | None], None]) -> None:
-        """Call `function` in a thread, and `then` on the loop with its result and exception."""
-        self.unfinished += 1
-        self._calls.put((function, then))
-        if not self._spare:
+    def start(self, call: Callable[[], object]) -> None:
+        self._calls.put(call)
+        if not self._free:
             self._add_thread()
 
-    def run(self, function: Callable[[], T]) -> asyncio.Future[T]:
-        future: asyncio.Future[T] = self.loop.create_future()
-
-        def settle(result: T, error: BaseException | None) -> None:
-            if not future.done():
-                future.set_exception(error) if error else future.set_result(result)
-
-        self.start(function, settle)
-        return future
-
     def close(self) -> None:
-        self._closed = True
+        """Each thread ends once the calls that have been started are done."""
         self._calls.put(None)
-        with suppress(ValueError):
-            getattr(self.loop, "pools", []).remove(self)
 
     def _add_thread(self) -> None:
         with self._lock:
-            self._spare += 1
+            self._free += 1
         try:
             Thread(target=self._serve, name="duly-worker", daemon=True).start()
         except RuntimeError:  # At the system's limit, or at exit: the threads we have will get to it.
             with self._lock:
-                self._spare -= 1
+                self._free -= 1
 
     def _serve(self) -> None:
         while True:
             try:
                 call = self._calls.get(timeout=IDLE_SECONDS)
             except Empty:
-                with self._lock:
-                    if self._spare > 1:
-                        self._spare -= 1
-                        return
-                continue
+                call = _nothing
             with self._lock:
-                self._spare -= 1
+                self._free -= 1
             if call is None:
                 self._calls.put(None)
                 return
-            if not self._spare and not self._closed:
+            if not self._free and not self._calls.empty():  # They must not wait for this call.
                 self._add_thread()
-            self._make(call)
+            if call is _nothing:
+                return
+            call()
             del call
+            with self._lock:
+                self._free += 1
 
-    def _make(self, call: Call) -> None:
+
+def _nothing() -> None:
+    pass
+
+
+class Threads:
+    """Calls functions in threads, and reports back on an event loop."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.unfinished = 0
+        self._threads = DaemonThreads()
+        self._ended: deque[Callable[[], None]] = deque()
+        self._loop_is_told = False
+        getattr(loop, "pools", []).append(self)  # A virtual loop must know when to wait for real.
+
+    def start(self, function: Callable[[], T], then: Callable[[T, BaseException | None], None]) -> None:
+        """Call `function` in a thread, and `then` on the loop with its result and exception."""
+        self.unfinished += 1
+        self._threads.start(partial(self._call, function, then))
+
+    def run(self, function: Callable[[], T]) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = self.loop.create_future()
+        self.start(function, partial(settle, future))
+        return future
+
+    def close(self) -> None:
+        self._threads.close()
+        with suppress(ValueError):
+            getattr(self.loop, "pools", []).remove(self)
+
+    def _call(self, function: Callable[[], Any], then: Callable[[Any, BaseException | None], None]) -> None:
         try:
-            self._ended.append((call, copy_context().run(call[0]), None))
+            self._ended.append(partial(then, function(), None))
         except BaseException as error:
-            self._ended.append((call, None, error))
-        with self._lock:
-            self._spare += 1
-        if not self._signalled:
-            self._signalled = True
-            with suppress(RuntimeError):  # The loop has closed.
-                self.loop.call_soon_threadsafe(self._deliver)
+            self._ended.append(partial(then, None, error))
+        if not self._loop_is_told:
+            self._loop_is_told = True
+            post(self.loop, self._deliver)
 
     def _deliver(self) -> None:
-        self._signalled = False
-        for _ in range(len(self._ended)):
-            (_, then), result, error = self._ended.popleft()
-            self.unfinished -= 1
-            then(result, error)
+        self._loop_is_told = False
+        try:
+            for _ in range(len(self._ended)):
+                self.unfinished -= 1
+                self._ended.popleft()()
+        except BaseException:  # The loop reports it, and the others must still be told.
+            self.loop.call_soon(self._deliver)
+            raise
+
+
+def settle(future: asyncio.Future[T] | Future[T], result: T, error: BaseException | None) -> None:
+    if future.done():
+        return
+    if error is None:
+        future.set_result(result)
+    elif isinstance(error, StopIteration):  # An asyncio future refuses it, and would then never be done.
+        future.set_exception(RuntimeError(f"the call raised {error!r}"))
+    else:
+        future.set_exception(error)
+
+
+def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *arguments: object) -> None:
+    """From any thread: have the loop call this, unless it has closed."""
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback, *arguments)
 
 
 class DaemonExecutor(ThreadPoolExecutor):
@@ -117,10 +143,7 @@ class DaemonExecutor(ThreadPoolExecutor):
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()
-        self._pool.start(
-            partial(fn, *args, **kwargs),
-            lambda result, error: future.set_exception(error) if error else future.set_result(result),
-        )
+        self._pool.start(partial(fn, *args, **kwargs), partial(settle, future))
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

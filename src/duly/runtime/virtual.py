@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from typing import Any, TypeVar, TypeVarTuple
 from weakref import WeakMethod, ref
 
+from duly.runtime.calling import calendars, logs
 from duly.runtime.clock import Clock
 from duly.runtime.threads import DaemonExecutor, Threads
 
@@ -55,6 +56,14 @@ class _Loop(asyncio.SelectorEventLoop):
         self.in_executors.add(future)
         future.add_done_callback(self.in_executors.discard)
         return future
+
+    def run_forever(self) -> None:
+        calendars.simulations.add(self)
+        try:
+            super().run_forever()
+        finally:
+            calendars.simulations.discard(self)
+            logs.flush()  # The test is about to read the log.
 
     def time(self) -> float:
         return self.virtual_clock.monotonic()
@@ -117,18 +126,31 @@ class VirtualClock(Clock):
                 notify()
 
     def repeat(self, action: Callable[[], float | None], delay: float) -> Callable[[], None]:
-        hurry = asyncio.Event()
-
-        async def run(wait: float | None) -> None:
-            while wait is not None:
-                alarm = self.loop.call_later(wait, hurry.set)
-                await hurry.wait()
-                alarm.cancel()
-                hurry.clear()
-                wait = await self._threads.run(action)
-
-        task = self.loop.create_task(run(delay))
-        return lambda: None if task.done() else hurry.set()
+        return _Repeating(self._threads, action, delay).hurry
 
     def close(self) -> None:
         self._threads.close()
+
+
+class _Repeating:
+    """`Clock.repeat` on the virtual loop. It is no task, so a handler that cancels all tasks cannot end it."""
+
+    def __init__(self, threads: Threads, action: Callable[[], float | None], delay: float) -> None:
+        self._threads = threads
+        self._action = action
+        self._is_hurried = False
+        self._timer: asyncio.TimerHandle | None = threads.loop.call_later(delay, self._call)
+
+    def hurry(self) -> None:
+        self._is_hurried = True
+        if self._timer:
+            self._timer.cancel()
+            self._call()
+
+    def _call(self) -> None:
+        self._timer, self._is_hurried = None, False
+        self._threads.start(self._action, self._after_call)
+
+    def _after_call(self, wait: float | None, _: BaseException | None) -> None:
+        if wait is not None:
+            self._timer = self._threads.loop.call_later(0 if self._is_hurried else wait, self._call)

@@ -1,1 +1,1 @@
-"""The tables and their transitions, written once. `sqlite` and `postgres` hold only what differs."""
+"""The tables, and every change to them."""

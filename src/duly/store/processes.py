@@ -1,22 +1,22 @@
-"""Processes, their leases, and taking over from those that died."""
+"""Processes and their leases, and taking over the runs of those that died."""
 
 import os
 import secrets
 import socket
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from duly.store.claims import DECLARED
-from duly.store.database import Tx, to_json
-from duly.store.results import Recorded, Result, record
-from duly.store.rows import CLAIMED, RUN_COLUMNS, RunRow
-from duly.store.runs import Jobs
-from duly.store.schedules import create_jobs, elect, spec_of
-from duly.store.ticks import Ticked
+from duly.outcomes import Ending, Failure, Outcome
+from duly.store.backends.transaction import Lock, Topic, Transaction, to_json
+from duly.store.declared import Declared, Jobs
+from duly.store.lifecycle.decide import Result, group_suspects
+from duly.store.lifecycle.recording import Recorded, record
+from duly.store.lifecycle.rows import RunRow, read_runs
+from duly.store.lifecycle.states import CLAIMED
 
-_ORPHAN = f"""{CLAIMED}
-AND (SELECT 1 FROM duly_processes p WHERE p.id = r.process) IS NULL
-AND {DECLARED}"""
+RENEWALS_PER_LEASE = 3
 
 
 @dataclass(frozen=True)
@@ -25,101 +25,118 @@ class Member:
 
     concurrency: int
     queues: tuple[str, ...] | None
+    lease: float
     id: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}")
 
 
 class Renewal(NamedTuple):
-    held: list[RunRow]  # the runs that the database says this process has claimed
+    now: float
+    has_joined: bool  # for the first time, or again after the others had given it up for lost
     live: frozenset[str]
-    remains: bool  # a dead process, or a run of one, is there to be dealt with
+    some_have_lapsed: bool
 
 
-def join(tx: Tx, member: Member, jobs: Jobs) -> Ticked:
-    """Add this process, or replace what it declares."""
-    tx.take_lock(f"duly definitions {tx.database.app}")
-    host, pid, _ = member.id.rsplit(":", 2)
-    tx(
-        """INSERT INTO duly_processes (id, app, host, pid, concurrency, queues, started, seen, expires)
-           VALUES (:id, :app, :host, :pid, :concurrency, :queues, :now, :now, :expires)
-           ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, expires = excluded.expires""",
-        id=member.id,
-        host=host,
-        pid=int(pid),
-        concurrency=member.concurrency,
-        queues=member.queues and to_json(member.queues),
-        now=tx.now,
-        expires=tx.now + tx.database.lease,
+class TakenOver(NamedTuple):
+    recorded: Recorded
+    some_are_left: (
+        bool  # runs of lost processes that are locked, or of jobs that this process does not declare
     )
-    tx("DELETE FROM duly_declared WHERE process = :id", id=member.id)
-    tx.bulk(
-        "INSERT INTO duly_declared SELECT :id, r.* FROM {rows: job text, spec text} r",
-        [(job.name, spec_of(job)) for job in jobs.values()],
-        id=member.id,
-    )
-    create_jobs(tx, jobs.values())
-    # A calendar is not stored, so a new one may have opened a day before the tick that is awaited.
-    tx.bulk(
-        """UPDATE duly_schedules SET wake = :now FROM {rows: name text} r
-           WHERE app = :app AND duly_schedules.name {equals: r.name}""",
-        [(job.name,) for job in jobs.values() if job.schedule and job.schedule.open_on],
-        now=tx.now,
-    )
-    return elect(tx, jobs)
 
 
-def renew(tx: Tx, member: Member) -> Renewal | None:
-    """None if the lease had lapsed and another process removed this one."""
-    if not tx(
-        "UPDATE duly_processes SET seen = {now}, expires = {now} + :lease WHERE id = :id RETURNING id",
-        id=member.id,
-        lease=float(tx.database.lease),
+def renew(tx: Transaction, member: Member, *, idle_for: float, leaving: bool) -> Renewal:
+    """`idle_for` is the time since the process last claimed a run."""
+    values = {"id": member.id, "lease": member.lease, "idle_for": idle_for, "leaving": leaving}
+    renewed = tx.run(
+        """UPDATE duly_processes SET seen = :now, expires = :now + :lease, last_claim = :now - :idle_for,
+               leaving = :leaving, times_found_lapsed = 0 WHERE id = :id AND lost_at IS NULL RETURNING id""",
+        **values,
+    )
+    if not renewed:
+        host, pid, _ = member.id.rsplit(":", 2)
+        tx.run(
+            """INSERT INTO duly_processes (id, app, host, pid, concurrency, queues, started, seen, expires,
+                                           last_claim, leaving)
+               VALUES (:id, :app, :host, :pid, :concurrency, :queues, :now, :now, :now + :lease, :now, :leaving)
+               ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, expires = excluded.expires,
+                   leaving = excluded.leaving, times_found_lapsed = 0, lost_at = NULL""",
+            host=host,
+            pid=int(pid),
+            concurrency=member.concurrency,
+            queues=member.queues and to_json(member.queues),
+            **values,
+        )
+    others = tx.run("SELECT id, expires FROM duly_processes WHERE app = :app AND lost_at IS NULL")
+    live = frozenset(process for process, expires in others if expires > tx.now)
+    return Renewal(tx.now, not renewed, live, len(live) < len(others))
+
+
+def _mark_lost(tx: Transaction, lease: float, *, has_watched_a_lease: bool) -> None:
+    """After an outage every lease looks lapsed, so a process gets a full lease in which to show up.
+
+    One observer may watch for that long. Or several short-lived ones may, as in a crash loop: each time that
+    one finds the lease lapsed counts for the time between two renewals.
+    """
+    for process, times, found_at in tx.lock(
+        """SELECT id, times_found_lapsed, found_lapsed_at FROM duly_processes
+           WHERE app = :app AND lost_at IS NULL AND expires <= :now""",
+        Lock.SKIP,
     ):
-        return None
-    held = tx(f"SELECT {RUN_COLUMNS} FROM duly_runs WHERE {CLAIMED} AND process = :id", id=member.id)
-    processes = tx("SELECT id, expires FROM duly_processes WHERE app = :app")
-    live = frozenset(process for process, expires in processes if expires > tx.now)
-    orphans = tx(f"SELECT 1 FROM duly_runs r WHERE {_ORPHAN} LIMIT 1", process=member.id)
-    return Renewal([RunRow(*row) for row in held], live, bool(orphans) or len(live) < len(processes))
-
-
-def take_over(tx: Tx, member: Member, jobs: Jobs) -> Recorded:
-    """Remove the processes whose leases have lapsed, and end the attempts that they were making."""
-    # Deleting the row settles the race with a late renewal: one of the two waits for the other.
-    dead = tx(
-        """DELETE FROM duly_processes WHERE id {in} ({array}(
-               SELECT id FROM duly_processes WHERE app = :app AND expires <= :now {skip_locked}))
-           RETURNING id""",
-        now=tx.now,
-    )
-    for (process,) in dead:
-        tx("DELETE FROM duly_declared WHERE process = :id", id=process)
-    results = []
-    for *row, stopping in tx(
-        f"SELECT {RUN_COLUMNS}, stopping FROM duly_runs r WHERE {_ORPHAN}", process=member.id
-    ):
-        run = RunRow(*row)
-        if job := jobs.get(run.job):
-            rerun = stopping and job.options.if_interrupted == "rerun"
-            error = f"process {run.process} stopped renewing its lease: it died, froze or was cut off"
-            seconds = max(0.0, tx.now - (run.started or tx.now))
-            results.append(
-                Result(run, job, "returned") if rerun else Result(run, job, "lost", seconds, error)
+        counts = not times or abs(tx.now - found_at) >= 0.99 * lease / RENEWALS_PER_LEASE
+        if has_watched_a_lease or (counts and times >= RENEWALS_PER_LEASE):
+            tx.run("UPDATE duly_processes SET lost_at = :now WHERE id = :id", id=process)
+        elif counts:
+            tx.run(
+                """UPDATE duly_processes SET times_found_lapsed = times_found_lapsed + 1, found_lapsed_at = :now
+                   WHERE id = :id""",
+                id=process,
             )
-    return record(tx, results, takeover=True)
 
 
-def withdraw(tx: Tx, member: Member, jobs: Jobs) -> Ticked:
-    """Stop declaring anything, and note that the runs still held were cut short by a clean stop."""
-    tx.take_lock(f"duly definitions {tx.database.app}")
-    tx("DELETE FROM duly_declared WHERE process = :id", id=member.id)
-    tx(
-        f"""UPDATE duly_runs SET stopping = 1 WHERE id {{in}} ({{array}}(
-                SELECT id FROM duly_runs WHERE {CLAIMED} AND process = :id {{skip_locked}}))""",
-        id=member.id,
+def take_over(tx: Transaction, member: Member, jobs: Jobs, *, has_watched_a_lease: bool) -> TakenOver:
+    """End the attempts that lost processes were making."""
+    _mark_lost(tx, member.lease, has_watched_a_lease=has_watched_a_lease)
+    orphans = tx.run(
+        """SELECT run_id, token, job FROM duly_claims WHERE app = :app
+           AND process NOT IN (SELECT id FROM duly_processes WHERE app = :app AND lost_at IS NULL)"""
     )
-    tx.announce()
-    return elect(tx, jobs)
+    tokens = {run_id: token for run_id, token, job in orphans if job in jobs}
+    together: defaultdict[tuple[str | None, str], list[RunRow]] = defaultdict(list)
+    for run in read_runs(tx, tokens).values():
+        if run.state in CLAIMED and run.token == tokens[run.id]:
+            together[run.process, run.job].append(run)
+    leaving = (
+        {p for (p,) in tx.run("SELECT id FROM duly_processes WHERE app = :app AND leaving")}
+        if together
+        else ()
+    )
+    results = [
+        result
+        for (process, job), runs in together.items()
+        for result in _results_of_lost(runs, jobs[job], tx.now, was_leaving=process in leaving)
+    ]
+    recorded = record(tx, results)
+    return TakenOver(recorded._replace(refused=(), already_written=()), len(recorded.written) < len(orphans))
 
 
-def leave(tx: Tx, member: Member) -> None:
-    tx("DELETE FROM duly_processes WHERE id = :id", id=member.id)
+def _results_of_lost(runs: list[RunRow], job: Declared, now: float, *, was_leaving: bool) -> Iterator[Result]:
+    for run, group in group_suspects(runs, job.options):
+        seconds = max((run.finished or now) - (run.started or now), 0.0)
+        if was_leaving and job.options.if_interrupted == "rerun":
+            yield Result(run, job.options, Outcome(Ending.HANDED_BACK, seconds), is_takeover=True)
+        else:
+            failure = Failure(
+                f"process {run.process} stopped renewing its lease: it died, froze or was cut off"
+            )
+            yield Result(run, job.options, Outcome(Ending.LOST, seconds, failure), group, is_takeover=True)
+
+
+def claims_of(tx: Transaction, process: str) -> list[RunRow]:
+    found = tx.run("SELECT run_id FROM duly_claims WHERE process = :process", process=process)
+    runs = read_runs(tx, [run_id for (run_id,) in found]).values()
+    return [run for run in runs if run.state in CLAIMED and run.process == process]
+
+
+def leave(tx: Transaction, process: str) -> None:
+    tx.run("DELETE FROM duly_declarations WHERE process = :process", process=process)
+    tx.run("DELETE FROM duly_processes WHERE id = :process", process=process)
+    tx.notify(Topic.SCHEDULES)

@@ -9,7 +9,7 @@ from kombu.exceptions import OperationalError
 
 from duly.errors import GiveUp
 from duly.options import LARGEST_NUMBER, Retry
-from duly.runtime.tick import Tick
+from duly.runtime.calling.tick import Tick
 
 UNTIL_SENT = Retry(attempts=LARGEST_NUMBER, delay=1, factor=2, cap=10)
 # A fault that is not the broker's, such as an argument that cannot be serialised, may never clear.

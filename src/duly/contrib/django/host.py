@@ -24,6 +24,8 @@ T = TypeVar("T")
 class DjangoHost(Host):
     """Keeps an app's jobs in the database that DATABASES has under `alias`."""
 
+    shares_schema = True
+
     def __init__(self, alias: str = DEFAULT_DB_ALIAS) -> None:
         self.alias = alias
         self._shared: SharedConnections | None = None
@@ -31,6 +33,9 @@ class DjangoHost(Host):
 
     def database(self) -> str:
         return url_of(connections[self.alias])
+
+    def is_testing(self) -> bool:
+        return under_test()
 
     def in_transaction(self) -> bool:
         database = connections[self.alias]

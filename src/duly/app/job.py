@@ -1,0 +1,172 @@
+"""`Job`: a declared function, with the ways to enqueue it and to store schedules for it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache, partial, update_wrapper
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from duly.cron import CronError
+from duly.errors import ConfigError
+from duly.options import Duration, label, seconds, timestamp, whole
+from duly.runtime.calling.arguments import to_json
+from duly.runtime.calling.handler import Handler
+from duly.schedule import Schedule, Spec
+from duly.store.backends.database import Mode, Work
+from duly.store.client import Client
+from duly.store.lifecycle.requests import enqueue
+from duly.store.lifecycle.writer import Request
+from duly.store.schedules.defining import store, unstore
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+Entry = tuple[str | int, Spec, Mapping[str, Any] | None]
+
+
+@dataclass(frozen=True, slots=True)
+class _Write(Generic[T]):
+    """A checked request, which a method and its async twin send in their own ways."""
+
+    work: Work[T]
+    mode: Mode = Mode.WRITE
+
+
+def _plain_request(handler: Handler) -> Request:
+    return Request(handler.name, handler.options.queue, handler.options.priority)
+
+
+class Enqueuer:
+    """Enqueues a job with certain options. These calls work whether or not the app is running."""
+
+    def __init__(self, client: Client, handler: Handler, request: Request, connection: object | None) -> None:
+        self._client = client
+        self._handler = handler
+        self._request = request
+        self._connection = connection
+
+    def using(
+        self,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        unique: str | None = None,
+        queue: str | None = None,
+        priority: int | None = None,
+        connection: object | None = None,
+    ) -> "Enqueuer":
+        """The same job with these options. With `connection`, writes join the caller's transaction."""
+        request = self._request
+        if delay is not None and at is not None:
+            raise ConfigError("give `delay` or `at`, not both")
+        if delay is not None:
+            request = request._replace(delay=seconds("delay", delay), at=None)
+        if at is not None:
+            request = request._replace(at=timestamp("at", at))
+        if unique is not None:
+            request = request._replace(unique=label("unique", unique, slash=True))
+        if queue is not None:
+            request = request._replace(queue=label("queue", queue))
+        if priority is not None:
+            request = request._replace(priority=whole("priority", priority))
+        return Enqueuer(
+            self._client, self._handler, request, self._connection if connection is None else connection
+        )
+
+    def _send(self, write: _Write[T]) -> T:
+        return self._client.write(write.work, self._connection, write.mode)
+
+    async def _asend(self, write: _Write[T]) -> T:
+        return await self._client.awrite(write.work, self._connection, write.mode)
+
+    def _stored(self, kwargs: object) -> str | None:
+        if not isinstance(kwargs, Mapping):
+            raise ConfigError(f"the arguments of `{self._handler.name}` must be a dict, not {kwargs!r}")
+        self._handler.check_fit(kwargs)
+        return to_json(self._handler.name, kwargs)
+
+    def _enqueue(self, many: Iterable[Mapping[str, Any]]) -> _Write[list[int]]:
+        arguments = [self._stored(kwargs) for kwargs in many]
+        if self._request.unique is not None and len(arguments) > 1:
+            raise ConfigError("a `unique` value names one run, so it cannot be used to enqueue several")
+        work = partial(enqueue, request=self._request, arguments=arguments)
+        return _Write(
+            work, Mode.ONE_WRITE if len(arguments) == 1 and self._request.unique is None else Mode.WRITE
+        )
+
+    def _full_name(self, schedule_id: str | int) -> str:
+        text = str(schedule_id) if isinstance(schedule_id, int) else schedule_id
+        return f"{self._handler.name}/{label('id', text, slash=True)}"
+
+    def _schedule(self, many: Iterable[Entry]) -> _Write[None]:
+        if self._request != _plain_request(self._handler):
+            raise ConfigError("of the options of `using`, only `connection` applies to a stored schedule")
+        entries, parse = {}, cache(Schedule)
+        for entry in many:
+            if not isinstance(entry, tuple | list) or len(entry) != 3:
+                raise ConfigError(f"a schedule to store is `(id, spec, kwargs)`, not {entry!r:.200}")
+            schedule_id, spec, kwargs = entry
+            name = self._full_name(schedule_id)
+            try:
+                schedule = parse(spec) if isinstance(spec, str) else Schedule(spec)
+                if schedule.open_on is not None:
+                    raise ConfigError("a stored schedule cannot have `open_on`; check the day in the handler")
+                entries[name] = schedule, self._stored(kwargs or {})
+            except (ConfigError, CronError) as error:
+                raise type(error)(f"{error} (in schedule `{name}`)") from None
+        return _Write(partial(store, job=self._handler, entries=entries))
+
+    def _unschedule(self, schedule_id: str | int) -> _Write[bool]:
+        return _Write(partial(unstore, job=self._handler, name=self._full_name(schedule_id)))
+
+    def enqueue(self, /, **kwargs: Any) -> int:
+        """Store one run, and give its id."""
+        return self._send(self._enqueue([kwargs]))[0]
+
+    async def aenqueue(self, /, **kwargs: Any) -> int:
+        return (await self._asend(self._enqueue([kwargs])))[0]
+
+    def enqueue_many(self, many: Iterable[Mapping[str, Any]]) -> list[int]:
+        """Store a run for each dict of arguments, in one transaction."""
+        return self._send(self._enqueue(many))
+
+    async def aenqueue_many(self, many: Iterable[Mapping[str, Any]]) -> list[int]:
+        return await self._asend(self._enqueue(many))
+
+    def schedule(self, schedule_id: str | int, spec: Spec, /, **kwargs: Any) -> None:
+        """Store a schedule as `job/id`, or replace it. It keeps its place if the timing is the same."""
+        self._send(self._schedule([(schedule_id, spec, kwargs)]))
+
+    async def aschedule(self, schedule_id: str | int, spec: Spec, /, **kwargs: Any) -> None:
+        await self._asend(self._schedule([(schedule_id, spec, kwargs)]))
+
+    def schedule_many(self, many: Iterable[Entry]) -> None:
+        """Store each `(id, spec, kwargs)`, in one transaction."""
+        self._send(self._schedule(many))
+
+    async def aschedule_many(self, many: Iterable[Entry]) -> None:
+        await self._asend(self._schedule(many))
+
+    def unschedule(self, schedule_id: str | int) -> bool:
+        """Remove a stored schedule, and say whether there was one. Ticks already due still run."""
+        return self._send(self._unschedule(schedule_id))
+
+    async def aunschedule(self, schedule_id: str | int) -> bool:
+        return await self._asend(self._unschedule(schedule_id))
+
+
+class Job(Enqueuer, Generic[P, R]):
+    """What `@app.job` gives. Calling it calls the function, here and now."""
+
+    def __init__(self, client: Client, handler: Handler, function: Callable[P, R]) -> None:
+        update_wrapper(self, function, updated=())
+        super().__init__(client, handler, _plain_request(handler), None)
+        self.name = handler.name
+        self.function = function
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name}>"

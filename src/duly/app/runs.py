@@ -1,0 +1,82 @@
+"""Looking at runs, processes and health."""
+
+from functools import partial
+from typing import TypeVar
+
+from duly.app.declarations import Declarations
+from duly.app.life import Life
+from duly.errors import ConfigError, DatabaseError, NotFound
+from duly.options import whole
+from duly.records import STATES, Health, JobStats, ProcessInfo, Run, State
+from duly.store.backends.database import Work
+from duly.store.client import Client
+from duly.store.views import cluster, runs, stats
+from duly.store.views.runs import LARGEST_ID
+
+T = TypeVar("T")
+
+
+class RunViews:
+    def __init__(self, client: Client, declarations: Declarations, life: Life) -> None:
+        self._client = client
+        self._declarations = declarations
+        self._life = life
+
+    @property
+    def lease(self) -> float:
+        return self._client.lease
+
+    def read(self, work: Work[T], otherwise: T) -> T:
+        """An app with no jobs needs no database."""
+        return self._client.read(work, otherwise) if self._declarations.jobs else otherwise
+
+    def newest(self, name: str | None, state: State | None, limit: int, before: int | None) -> list[Run]:
+        if state is not None and state not in STATES:
+            raise ConfigError(f"`state` must be one of {', '.join(STATES)}, not {state!r}")
+        whole("limit", limit, 1)
+        if before is not None and (not isinstance(before, int) or abs(before) > LARGEST_ID):
+            raise ConfigError(f"`before` must be the id of a run, not {before!r}")
+        if name is not None and self._declarations.is_task(name):
+            older = (run for run in self.of_task(name) if before is None or run.id > before)
+            return [run for run in older if state in (None, run.state)][:limit]
+        if name is not None and not name.isprintable():
+            return []
+        return self.read(
+            partial(runs.newest_runs, name=name, state=state, limit=limit, before=before, lease=self.lease),
+            [],
+        )
+
+    def of_task(self, name: str | None) -> list[Run]:
+        scheduler = self._life.scheduler
+        remembered = scheduler.runner.remembered() if scheduler else []
+        return [run.record() for run in remembered if name in (None, run.handler.name)]
+
+    def get(self, run_id: int) -> Run:
+        found: dict[int, Run] = {}
+        if not isinstance(run_id, int):
+            raise ConfigError(f"a run's id is a whole number, not {run_id!r}")
+        if run_id < 0:  # The manual says that these are tasks' runs.
+            found = {run.id: run for run in self.of_task(None)}
+        elif run_id <= LARGEST_ID:
+            found = self.read(partial(runs.runs_by_id, ids=[run_id], lease=self.lease), {})
+        if run_id not in found:
+            raise NotFound(f"no run has id {run_id}")
+        return found[run_id]
+
+    def processes(self) -> list[ProcessInfo]:
+        return self.read(cluster.processes, [])
+
+    def stats(self) -> list[JobStats]:
+        jobs = dict(self._declarations.jobs)
+        return self.read(
+            partial(stats.stats, jobs=jobs, lease=self.lease), [JobStats(name) for name in sorted(jobs)]
+        )
+
+    def health(self) -> Health:
+        if scheduler := self._life.scheduler:
+            return Health(True, tuple(scheduler.problems()))
+        try:
+            self.read(lambda tx: self._client.database.check_tables(tx), None)
+        except DatabaseError as error:
+            return Health(False, (str(error),))
+        return Health(False)

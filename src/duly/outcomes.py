@@ -1,0 +1,45 @@
+"""How an attempt went, as plain data. It refers to nothing of the handler's, so it holds no lock or file."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Ending(Enum):
+    SUCCEEDED = auto()
+    FAILED = auto()
+    HANDED_BACK = auto()  # cut short by a clean stop, which costs no attempt
+    NOT_STARTED = auto()  # the handler was not called
+    TOO_LATE = auto()  # the handler was not called, because `max_delay` had passed
+    LOST = auto()  # its process died
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    module: str
+
+
+class Raised(NamedTuple):
+    """One exception, described well enough to make a copy for the log."""
+
+    module: str
+    name: str
+    builtin_base: str
+    message: str
+    frames: tuple[Frame, ...]
+
+
+class Failure(NamedTuple):
+    summary: str
+    traceback: str | None = None
+    retriable: bool = True
+    chain: tuple[Raised, ...] = ()  # the exception, and then its causes
+
+
+class Outcome(NamedTuple):
+    ending: Ending
+    seconds: float = 0.0
+    failure: Failure | None = None
+    output: str | None = None
+    called_complete: bool = False

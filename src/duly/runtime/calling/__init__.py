@@ -1,0 +1,1 @@
+"""The only place that calls users' code: handlers, hooks, calendars and log handlers."""

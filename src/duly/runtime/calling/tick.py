@@ -1,0 +1,110 @@
+"""What a handler is told about the run that it is doing."""
+
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from typing import Protocol
+
+from duly.errors import ConfigError
+from duly.periods import Period, instant
+
+OUTPUT_KEPT = 16_000
+
+
+class Receipt(Protocol):
+    """Marks one claim of one stored run as done."""
+
+    def complete(self, connection: object | None) -> None: ...
+    async def acomplete(self, connection: object | None) -> None: ...
+
+
+@dataclass(slots=True)
+class Notes:
+    """What duly and the handler tell each other through a `Tick`. duly writes the first, and the handler the rest."""
+
+    should_stop: bool = False
+    saw_should_stop: bool = False
+    called_complete: bool = False
+    output: str | None = None
+
+
+class Tick:
+    """The fire time that a run is for, and the period `(since, at]` that it covers."""
+
+    __slots__ = ("_app", "_notes", "_period", "_receipt", "_suffix", "_zone", "attempt", "name")
+
+    def __init__(
+        self,
+        app: str,
+        name: str,
+        period: Period,
+        zone: tzinfo,
+        notes: Notes,
+        attempt: int = 1,
+        suffix: str = "",
+        receipt: Receipt | None = None,
+    ) -> None:
+        self.name = name
+        self.attempt = attempt
+        self._app = app
+        self._period = period
+        self._zone = zone
+        self._notes = notes
+        self._suffix = suffix
+        self._receipt = receipt
+
+    @property
+    def at(self) -> datetime:
+        """The scheduled instant, in UTC."""
+        return instant(self._period.at)
+
+    @property
+    def local_time(self) -> datetime:
+        """`at` in the schedule's zone."""
+        return datetime.fromtimestamp(self._period.at, self._zone)
+
+    @property
+    def since(self) -> datetime:
+        """Where the period of the schedule's last run ended."""
+        return instant(self._period.since)
+
+    @property
+    def count(self) -> int:
+        """The number of fire times in `(since, at]`."""
+        return self._period.ticks
+
+    @property
+    def key(self) -> str:
+        """An idempotency key: the same on every attempt and every machine."""
+        return f"{self._app}/{self.name}@{self.at.isoformat().removesuffix('+00:00')}Z{self._suffix}"
+
+    @property
+    def cancelled(self) -> bool:
+        """True once the handler should give up. One that sees this and returns has not succeeded."""
+        if self._notes.should_stop:
+            self._notes.saw_should_stop = True
+        return self._notes.saw_should_stop
+
+    def keep_output(self, text: str | bytes) -> None:
+        """Keep the end of `text` with this attempt, for the run history."""
+        plain = text.decode(errors="replace") if isinstance(text, bytes | bytearray) else str(text)
+        self._notes.output = str.__str__(plain)[-OUTPUT_KEPT:]
+
+    def complete(self, connection: object | None = None) -> None:
+        """Mark the run done inside the handler's own transaction, so that its writes happen exactly once.
+
+        Raises `LeaseLost` if the run has moved on. The connection may be left out under Django.
+        """
+        self._begin_completing().complete(connection)
+
+    async def acomplete(self, connection: object | None = None) -> None:
+        """`complete`, for an async connection."""
+        await self._begin_completing().acomplete(connection)
+
+    def _begin_completing(self) -> Receipt:
+        if self._receipt is None:
+            raise ConfigError(f"`{self.name}` is a task, so it has no stored run to complete; use @app.job")
+        self._notes.called_complete = True
+        return self._receipt
+
+    def __repr__(self) -> str:
+        return f"<Tick {self.key} since={self.since.isoformat()} count={self.count} attempt={self.attempt}>"

@@ -1,0 +1,69 @@
+"""An attempt at a stored run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC
+from functools import partial
+from typing import Any, NamedTuple
+
+from duly.cron.zones import find_zone
+from duly.outcomes import Outcome
+from duly.runtime.calling.executor import Call
+from duly.runtime.calling.handler import Handler
+from duly.runtime.calling.tick import Notes, Tick
+from duly.store.client import Client
+from duly.store.lifecycle.decide import Result
+from duly.store.lifecycle.rows import RunRow, read_kwargs
+from duly.store.lifecycle.writer import complete
+
+
+@dataclass(frozen=True)
+class _Receipt:
+    client: Client
+    run_id: int
+    token: int
+
+    def complete(self, connection: object | None) -> None:
+        self.client.complete(partial(complete, run_id=self.run_id, token=self.token), connection)
+
+    async def acomplete(self, connection: object | None) -> None:
+        await self.client.acomplete(partial(complete, run_id=self.run_id, token=self.token), connection)
+
+
+class ClaimedBy(NamedTuple):
+    """What the runs of one claim have in common."""
+
+    client: Client
+    lease_is_valid: Callable[[float], bool]
+    then: Callable[["JobCall", Outcome], None]
+
+
+class JobCall(Call):
+    __slots__ = ("_by", "run")
+
+    def __init__(self, handler: Handler, run: RunRow, by: ClaimedBy) -> None:
+        Call.__init__(self, handler)
+        self.run = run
+        self._by = by
+
+    def may_begin(self, now: float) -> bool:
+        """A process that froze between the claim and the call may have lost the run."""
+        return self._by.lease_is_valid(now)
+
+    def kwargs(self) -> Mapping[str, Any]:
+        """The declared ones are not stored, so they always fit the code that runs."""
+        declared, stored = self.handler.kwargs_json, self.run.kwargs
+        return read_kwargs(stored) if declared is None else read_kwargs(declared) | read_kwargs(stored)
+
+    def make_tick(self, notes: Notes) -> Tick:
+        run, client, schedule = self.run, self._by.client, self.handler.schedule
+        zone = find_zone(run.zone).tzinfo if run.zone else schedule.tz if schedule else UTC
+        suffix = "" if run.origin in ("tick", "backfill") else f"#{run.id}"
+        receipt = _Receipt(client, run.id, run.token or 0)
+        return Tick(client.settings.app, run.name, run.period, zone, notes, run.attempt, suffix, receipt)
+
+    def ended(self, outcome: Outcome) -> None:
+        self._by.then(self, outcome)
+
+    def result(self, outcome: Outcome) -> Result:
+        return Result(self.run, self.handler.options, outcome)

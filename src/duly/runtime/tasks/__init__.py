@@ -1,0 +1,1 @@
+"""Tasks: schedules whose whole state is in this process."""

@@ -1,0 +1,28 @@
+"""What the store needs to know of a job."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Protocol, TypeVar
+
+from duly.options import Options
+from duly.schedule import Schedule
+
+T = TypeVar("T")
+
+
+class Declared(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def options(self) -> Options: ...
+    @property
+    def schedule(self) -> Schedule | None: ...
+
+    def ask_calendar(self, key: Hashable, question: Callable[[], T]) -> T:
+        """Call a function that may use the job's calendar. Raises `ScheduleError` if that fails or is slow."""
+
+
+Jobs = Mapping[str, Declared]
+
+
+def spec_of(job: Declared) -> str:
+    return "" if job.schedule is None else str(job.schedule)

@@ -1,0 +1,118 @@
+"""Why a run or a schedule waits, in the words that the log, the command line and the console all use."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from duly.periods import Blocked
+from duly.store.lifecycle.rows import NO_GROUP, RunRow, time_of
+from duly.store.lifecycle.states import CLAIMED, State
+
+UNDECLARED = "no live process declares it; start one"
+BLOCKED: dict[Blocked | None, str] = {
+    "waiting": "its next tick is held by an earlier run, which is running, or waiting for a slot or a retry",
+    "dropping": "its ticks are being dropped, because an earlier run has not finished",
+}
+LOCKED = (
+    "it cannot end or be taken over, because an open transaction has locked it; that is usually one "
+    "that called tick.complete() and has neither committed nor rolled back"
+)
+
+
+class Server(NamedTuple):
+    """A live process."""
+
+    id: str
+    concurrency: int
+    queues: Sequence[str] | None
+    last_claim: float
+
+    def serves(self, queue: str) -> bool:
+        return self.concurrency > 0 and (self.queues is None or queue in self.queues)
+
+
+class Claim(NamedTuple):
+    run_id: int
+    job: str
+    process: str
+    started: float
+    state: State
+
+
+class Cluster(NamedTuple):
+    """What the processes are doing."""
+
+    now: float
+    lease: float
+    live: frozenset[str]
+    servers: Mapping[str, Sequence[Server]]  # by the job that they declare
+    claims: Mapping[int, Claim]  # by run
+    locked: frozenset[int]  # the runs whose claims an open transaction holds
+
+
+def clock(time: float) -> str:
+    return f"{time_of(time):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def in_the_future(cursor: float) -> str:
+    return (
+        f"its cursor is in the future ({clock(cursor)}), because the database's clock went back; "
+        "it waits until then, unless you resume it with reset"
+    )
+
+
+def not_due(due: float, attempts: int) -> str:
+    return f"{'its next attempt' if attempts else 'it'} is not due until {clock(due)}"
+
+
+def why_waiting(run: RunRow, cluster: Cluster) -> str | None:
+    """None for a run that is under way or has ended."""
+    if run.state in CLAIMED:
+        if run.id in cluster.locked:
+            return LOCKED
+        if run.process in cluster.live or run.state == State.COMPLETED:
+            return None
+        then = "it waits to be taken over" if run.job in cluster.servers else UNDECLARED
+        return f"process {run.process} has stopped renewing its lease; {then}"
+    if run.state == State.WAITING_TURN:
+        return (
+            why_unserved(run.job, run.queue, cluster)
+            or "it waits for its turn, behind another run of its schedule"
+        )
+    if run.state != State.QUEUED:
+        return None
+    if run.due > cluster.now:
+        return not_due(run.due, run.attempt)
+    slot = "it waits for a free slot"
+    if run.suspect_group != NO_GROUP:
+        slot += ", apart from the other runs that were under way when its process died"
+    return (
+        why_unserved(run.job, run.queue, cluster) or why_no_slot(run.job, run.queue, run.due, cluster) or slot
+    )
+
+
+def why_unserved(job: str, queue: str | None, cluster: Cluster) -> str | None:
+    if job not in cluster.servers:
+        return UNDECLARED
+    if queue is not None and not any(server.serves(queue) for server in cluster.servers[job]):
+        return f"no live process that declares it serves its queue, `{queue}`"
+    return None
+
+
+def why_no_slot(job: str, queue: str, due: float, cluster: Cluster) -> str | None:
+    """For a run that has been due for a whole lease, in which the processes that could take it claimed nothing."""
+    servers = [server for server in cluster.servers.get(job, ()) if server.serves(queue)]
+    since = max([due, *(server.last_claim for server in servers)])
+    # A process tells of its claims only when it renews its lease.
+    if not servers or cluster.now - since < cluster.lease * 4 / 3:
+        return None
+    ids = {server.id for server in servers}
+    holders = [claim.job for claim in cluster.claims.values() if claim.process in ids]
+    stalled = f"no run has started since {clock(since)}"
+    if len(holders) >= sum(server.concurrency for server in servers):
+        names = ", ".join(f"`{name}`" for name in sorted(set(holders))[:5])
+        return f"{stalled}, because every slot is taken by runs of {names} that have not ended"
+    if job in holders:
+        return f"{stalled}; its own runs have not ended"
+    return (
+        f"{stalled} although a slot is free; an open transaction holds its run, or an event loop is blocked"
+    )

@@ -1,0 +1,158 @@
+"""Reading a run's row, and the `Run` that users see of it."""
+
+import json
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from duly.errors import DamagedRow
+from duly.periods import Period, instant
+from duly.records import Attempt, Origin, Run
+from duly.store.backends.transaction import Transaction, batches
+from duly.store.lifecycle.states import State, public
+
+ATTEMPTS_KEPT = 100
+NO_GROUP = 0  # The `suspect_group` of most runs. It is a part of the queue's key, so it cannot be NULL.
+_NOT_A_TIME = (ValueError, TypeError, OverflowError, OSError)
+
+
+class RunRow(NamedTuple):
+    id: int
+    job: str
+    name: str
+    origin: Origin
+    schedule_id: int | None
+    takes_turn: bool
+    queue: str
+    priority: int
+    suspect_group: int
+    tick_at: float
+    since: float
+    ticks: int
+    to_next: float | None
+    zone: str | None
+    created: float
+    due: float
+    start_by: float | None
+    kwargs: str | None
+    log: str | None
+    attempts_before_retry: int
+    losses: int
+    # While the run is claimed, the rest are the claim's.
+    state: State
+    attempt: int
+    process: str | None
+    token: int | None
+    started: float | None
+    finished: float | None
+
+    @property
+    def period(self) -> Period:
+        return Period(self.tick_at, self.since, self.ticks, self.to_next)
+
+
+UNCLAIMED_COLUMNS = ", ".join(RunRow._fields[: RunRow._fields.index("state")])
+
+
+def read_runs(tx: Transaction, ids: Iterable[int]) -> dict[int, RunRow]:
+    """This app's runs that have those ids."""
+    runs: dict[int, RunRow] = {}
+    for batch in batches(ids):
+        rows = tx.run(f"SELECT app, {', '.join(RunRow._fields)} FROM duly_runs WHERE id IN :ids", ids=batch)
+        runs |= {row[1]: RunRow._make(row[1:]) for row in rows if row[0] == tx.app}
+    for batch in batches([run.id for run in runs.values() if run.state == State.QUEUED]):
+        for run_id, state, process, token, started, completed in tx.run(
+            "SELECT run_id, state, process, token, started, completed FROM duly_claims WHERE run_id IN :ids",
+            ids=batch,
+        ):
+            run = runs[run_id]
+            runs[run_id] = run._replace(
+                state=state,
+                attempt=run.attempt + 1,
+                process=process,
+                token=token,
+                started=started,
+                finished=completed,
+            )
+    return runs
+
+
+def read_kwargs(text: str | None) -> dict[str, Any]:
+    try:
+        kwargs = {} if text is None else json.loads(text)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise DamagedRow(f"the stored arguments cannot be read: {error}") from None
+    if not isinstance(kwargs, dict):
+        raise DamagedRow("the stored arguments cannot be read: they are not a JSON object")
+    return kwargs
+
+
+def _read_log(text: str | None) -> list[Attempt]:
+    try:
+        entries = json.loads(text) if text else []
+        return [
+            Attempt(number, instant(began), instant(ended), *rest) for number, began, ended, *rest in entries
+        ]
+    except _NOT_A_TIME:
+        return []
+
+
+def with_attempt(log: str | None, attempt: Attempt) -> str:
+    """A run's log with one more attempt. JSON's escapes make any text safe to store."""
+    return json.dumps(
+        [
+            (
+                a.number,
+                a.started_at.timestamp(),
+                a.finished_at.timestamp(),
+                a.process,
+                a.error,
+                a.traceback,
+                a.output,
+            )
+            for a in [*_read_log(log), attempt][-ATTEMPTS_KEPT:]
+        ]
+    )
+
+
+def time_of(value: float) -> datetime:
+    try:
+        return instant(value)
+    except _NOT_A_TIME:  # One damaged row must not hide the rest of the history.
+        return datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def to_run(row: RunRow, waiting_for: str | None = None) -> Run:
+    state = public(row.state)
+    started = None if row.started is None else time_of(row.started)
+    finished = None if row.finished is None else time_of(row.finished)
+    attempts = _read_log(row.log)
+    is_in_log = attempts and attempts[-1].number == row.attempt
+    if state == "succeeded" and started and finished and not is_in_log:
+        attempts.append(Attempt(row.attempt, started, finished, row.process))
+    try:
+        kwargs = read_kwargs(row.kwargs)
+    except DamagedRow:  # Its attempt says so.
+        kwargs = {}
+    return Run(
+        id=row.id,
+        name=row.name,
+        job=row.job,
+        origin=row.origin,
+        state=state,
+        at=time_of(row.tick_at),
+        since=time_of(row.since),
+        count=row.ticks,
+        attempt=row.attempt,
+        created_at=time_of(row.created),
+        due_at=time_of(row.due),
+        started_at=started,
+        finished_at=finished,
+        attempts=tuple(attempts),
+        kwargs=kwargs,
+        queue=row.queue,
+        priority=row.priority,
+        process=row.process,
+        stopping=row.state == State.STOPPING,
+        waiting_for=waiting_for,
+    )

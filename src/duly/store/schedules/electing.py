@@ -1,0 +1,103 @@
+"""Choosing a job's definition when live processes declare different ones, as in a rolling deploy."""
+
+import json
+from collections import defaultdict
+from typing import NamedTuple
+
+from duly.store.backends.transaction import Lock, Topic, Transaction, batches, to_json
+from duly.store.declared import Jobs, spec_of
+from duly.store.schedules.defining import Definition, create_jobs, redefine
+from duly.store.schedules.rows import lock_named
+
+
+class Elected(NamedTuple):
+    changed: list[tuple[str, str, str]]  # name, old and new definition
+    overruled: list[tuple[str, str]]  # name, and the other process's definition that is in force
+    is_complete: bool  # False if another transaction had some of the rows locked
+
+
+class _Declaration(NamedTuple):
+    job: str
+    spec: str
+
+
+class _Seen(NamedTuple):
+    id: int
+    specs: str
+
+
+def lock_definitions(tx: Transaction) -> None:
+    tx.lock_name(f"duly definitions {tx.app}")
+
+
+def declare(tx: Transaction, process: str, jobs: Jobs) -> None:
+    """Replace what this process declares."""
+    lock_definitions(tx)
+    tx.run("DELETE FROM duly_declarations WHERE process = :process", process=process)
+    tx.insert_each(
+        "INSERT INTO duly_declarations (process, job, spec) VALUES (:process, :job, :spec)",
+        [_Declaration(job.name, spec_of(job)) for job in jobs.values()],
+        process=process,
+    )
+    create_jobs(tx, jobs.values())
+
+
+def elect(tx: Transaction, jobs: Jobs) -> Elected:
+    """Of the definitions that live processes declare, put in force the one whose first deploy was the latest."""
+    lock_definitions(tx)
+    live: defaultdict[str, set[str]] = defaultdict(set)
+    for job, spec in tx.run(
+        """SELECT job, spec FROM duly_declarations
+           WHERE process IN (SELECT id FROM duly_processes WHERE app = :app AND expires > :now)"""
+    ):
+        live[job].add(spec)
+    histories, winners, overruled = {}, {}, []
+    for name, spec, seen_text in tx.run(
+        "SELECT name, spec, seen_specs FROM duly_schedules WHERE app = :app AND NOT stored"
+    ):
+        if name in jobs and name in live:
+            seen = _read_seen(seen_text) or [spec]
+            if fresh := sorted(live[name].difference(seen)):
+                seen += fresh
+                histories[name] = to_json(seen)
+            if (winner := max(live[name], key=seen.index)) != spec:
+                winners[name] = winner
+            if winner != (ours := spec_of(jobs[name])) and ours in live[name]:
+                overruled.append((name, winner))
+
+    wanted = histories.keys() | winners.keys()
+    rows = lock_named(tx, wanted, Lock.SKIP)
+    seen_rows = [_Seen(row.id, histories[row.name]) for row in rows if row.name in histories]
+    tx.update_each("UPDATE duly_schedules SET seen_specs = :specs WHERE id = :id", seen_rows)
+    changed = [row for row in rows if row.name in winners]
+    redefine(
+        tx, [(row, jobs[row.name], None, Definition(winners[row.name], None, tx.now)) for row in changed]
+    )
+    _look_again(tx, jobs)
+    tx.notify(Topic.SCHEDULES)
+    return Elected(
+        [(row.name, row.spec, winners[row.name]) for row in changed], overruled, len(rows) == len(wanted)
+    )
+
+
+def _look_again(tx: Transaction, jobs: Jobs) -> None:
+    """Calendars are code and are not stored, so the one now in force may have an earlier tick. It goes on from now."""
+    for names in batches(name for name, job in jobs.items() if job.schedule):
+        idle = tx.lock(
+            """SELECT id FROM duly_schedules WHERE app = :app AND name IN :names AND (wake IS NULL OR wake > :now)
+               AND paused_at IS NULL AND blocked IS NULL AND broken IS NULL""",
+            Lock.SKIP,
+            names=names,
+        )
+        tx.run(
+            """UPDATE duly_schedules
+               SET wake = :now, cursor_at = CASE WHEN cursor_at > :now THEN cursor_at ELSE :now END WHERE id IN :ids""",
+            ids=[row_id for (row_id,) in idle],
+        )
+
+
+def _read_seen(text: str | None) -> list[str]:
+    try:
+        return [str(spec) for spec in json.loads(text or "[]")]
+    except (ValueError, TypeError):  # The history is damaged, and starts again.
+        return []

@@ -1,0 +1,95 @@
+"""Reading and writing a schedule's row."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from duly.errors import DamagedRow
+from duly.periods import Backlog, Blocked, Position, merged
+from duly.store.backends.transaction import Lock, Transaction, batches, to_json
+
+_EARLIEST, _LATEST = -6e10, 2.5e11  # The years 68 and 9892.
+
+
+class ScheduleRow(NamedTuple):
+    id: int
+    name: str
+    job: str
+    stored: bool
+    spec: str
+    kwargs_size: int
+    cursor_at: float
+    since: float | None
+    backlog: str | None
+    covered: str | None
+    blocked: Blocked | None
+    wake: float | None
+    turn_run_id: int | None
+    has_waiting: bool
+    removed: bool
+    broken: str | None
+    paused_at: float | None
+    job_is_paused: bool
+
+    @property
+    def paused(self) -> bool:
+        return self.paused_at is not None or bool(self.job_is_paused)
+
+    def position(self) -> Position:
+        try:
+            backlog = tuple(map(Backlog._make, json.loads(self.backlog))) if self.backlog else ()
+            covered = merged(map(tuple, json.loads(self.covered))) if self.covered else ()
+            if _EARLIEST < self.cursor_at < _LATEST and _EARLIEST < (self.since or 0) < _LATEST:
+                return Position(self.cursor_at, self.since, backlog, covered, self.blocked)
+        except (TypeError, ValueError):
+            pass
+        raise DamagedRow("its stored position cannot be read")
+
+
+PAUSED_JOBS = "SELECT name FROM duly_schedules WHERE app = :app AND stored = FALSE AND paused_at IS NOT NULL"
+COLUMNS = f"{', '.join(ScheduleRow._fields[:-1])}, job IN ({PAUSED_JOBS})"
+SET_POSITION = (
+    "cursor_at = :cursor, since = :since, backlog = :backlog, covered = :covered, blocked = :blocked"
+)
+
+
+class _PositionRow(NamedTuple):
+    id: int
+    cursor: float
+    since: float | None
+    backlog: str | None
+    covered: str | None
+    blocked: Blocked | None
+
+
+def position_columns(
+    position: Position,
+) -> tuple[float, float | None, str | None, str | None, Blocked | None]:
+    cursor, since, backlog, covered, blocked = position
+    return (
+        cursor,
+        since,
+        to_json(backlog) if backlog else None,
+        to_json(covered) if covered else None,
+        blocked,
+    )
+
+
+def write_positions(tx: Transaction, positions: Sequence[tuple[int, Position]]) -> None:
+    rows = [_PositionRow(row_id, *position_columns(position)) for row_id, position in positions]
+    tx.update_each(f"UPDATE duly_schedules SET {SET_POSITION} WHERE id = :id", rows)
+
+
+def lock_named(tx: Transaction, names: Iterable[str], how: Lock = Lock.WAIT) -> list[ScheduleRow]:
+    """In the order of their names, so that two callers cannot wait for each other."""
+    select = f"SELECT {COLUMNS} FROM duly_schedules WHERE app = :app AND name IN :names ORDER BY name"
+    return [
+        ScheduleRow._make(row)
+        for batch in batches(sorted(names))
+        for row in tx.lock(select, how, names=batch)
+    ]
+
+
+def stored_names(job: str) -> dict[str, str]:
+    """Parameters for `name > :first AND name < :last`, which picks the schedules stored for a job."""
+    return {"first": f"{job}/", "last": f"{job}0"}  # "0" is the character after "/".

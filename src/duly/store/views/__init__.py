@@ -1,0 +1,1 @@
+"""Reading the tables for people: runs, schedules, processes and totals."""

@@ -1,0 +1,5 @@
+"""Testing schedules and handlers."""
+
+from duly.testing.simulation import Simulation
+
+__all__ = ["Simulation"]
