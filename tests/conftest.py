@@ -2,7 +2,9 @@ import os
 
 import pytest
 
+from tests.support.programs import Programs
 from tests.support.servers import Missing, PostgresServer
+from tests.support.timing import Cluster
 
 
 @pytest.hookimpl(wrapper=True)
@@ -44,3 +46,15 @@ def sqlite_url(tmp_path):
 def url(request):
     """An empty database of each kind in turn."""
     return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def cluster(url):
+    with Cluster(url) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def programs(tmp_path):
+    with Programs(tmp_path) as programs:
+        yield programs

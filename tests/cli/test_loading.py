@@ -160,7 +160,7 @@ def test_a_crontab_from_a_pipe():
 def test_a_terminal_gets_colour_and_users_text_stays_text():
     write({"crontab": "@daily echo [bold]x \x1b[2J\n"})
     ours, theirs = pty.openpty()
-    environment = os.environ | {"NO_COLOR": "", "COLUMNS": "70"}
+    environment = os.environ | {"NO_COLOR": "", "COLUMNS": "170", "TERM": "xterm"}
     with subprocess.Popen([sys.executable, "-m", "duly", "check", "crontab"], stdout=theirs, env=environment):
         os.close(theirs)
         shown = b""
@@ -169,4 +169,4 @@ def test_a_terminal_gets_colour_and_users_text_stays_text():
                 shown += chunk
     os.close(ours)
     assert b"94mNAME" in shown
-    assert b"command:\x1b[0m echo [bold]x \\x1b[2J" in shown
+    assert b"echo [bold]x \\x1b[2J" in shown

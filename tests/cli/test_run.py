@@ -86,7 +86,7 @@ def test_a_missing_extra_gets_the_install_command(duly, monkeypatch):
     for name in [name for name in sys.modules if name.startswith(("duly.console", "starlette"))]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "starlette", None)
-    assert "duly[console]" in duly("console", app=App("any")).refusal
+    assert "pip install starlette" in duly("console", app=App("any")).refusal
 
 
 def test_a_lifespan_that_fails_shows_its_traceback(start):

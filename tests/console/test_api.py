@@ -95,8 +95,9 @@ def test_a_misspelt_parameter_of_a_write_is_refused_rather_than_ignored(world):
 def test_retry_and_cancel(world):
     failed, running = world.app.runs("flaky")[0], world.app.runs("slow")[0]
     assert world.client.post(f"/api/runs/{failed.id}/retry").json()["state"] == "queued"
-    assert world.client.post(f"/api/runs/{running.id}/cancel").json()["state"] == "cancelled"
+    assert world.client.post(f"/api/runs/{running.id}/cancel").json()["stopping"] is True
     world.sim.advance(10)
+    assert world.app.get_run(running.id).state == "cancelled"
     assert world.app.get_run(failed.id).attempt == 4
 
 

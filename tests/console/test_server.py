@@ -65,7 +65,7 @@ def test_serving_binds_loopback_logs_its_url_and_leaves_nothing_behind(caplog):
 def test_without_the_extra_the_import_gives_the_install_command():
     script = "import sys; sys.modules['starlette'] = None; import duly.console"
     stderr = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
-    assert stderr.strip().endswith("pip install 'duly[console]'")
+    assert stderr.strip().endswith("pip install starlette anyio jinja2 uvicorn prometheus-client")
 
 
 @contextmanager

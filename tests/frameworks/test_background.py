@@ -146,7 +146,7 @@ def test_a_late_patch_by_gevent_is_an_error_and_not_a_hang(monkeypatch):
         App("patched").start()
 
 
-@pytest.mark.parametrize("error", ["SystemExit", "KeyboardInterrupt"])
+@pytest.mark.parametrize("error", ["SystemExit(1)", "KeyboardInterrupt"])
 def test_a_handler_cannot_end_the_background_loop(run, error):
     script = f"""
 import asyncio

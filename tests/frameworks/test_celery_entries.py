@@ -216,4 +216,4 @@ def test_a_message_that_can_never_be_sent_fails():
 def test_a_missing_extra_gives_the_install_command(extra, python):
     program = python("-c", f"import sys; sys.modules['{extra}'] = None; import duly.contrib.{extra}")
     assert program.wait() == 1
-    assert f"pip install 'duly[{extra}]'" in program.output
+    assert f"pip install {extra}" in program.output

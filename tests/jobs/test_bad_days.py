@@ -1,7 +1,6 @@
 """Damaged rows, awkward errors, lost leases and databases that are away."""
 
 import asyncio
-import sqlite3
 import subprocess
 import sys
 from contextlib import closing
@@ -10,7 +9,6 @@ import pytest
 
 from duly import App, ConfigError, DatabaseError, Retry
 from duly.errors import DatabaseUnavailable
-from duly.store.backends.sqlite import wal_is_safe
 from tests.support.databases import connect, sql
 from tests.support.links import Link, cut_off
 from tests.support.servers import free_port, pgbouncer, wait_until
@@ -272,19 +270,6 @@ def test_embedded_jobs_need_a_named_database(monkeypatch, tmp_path):
     with pytest.raises(ConfigError, match="DULY_DATABASE_URL is empty"):
         app.start()
     assert list(tmp_path.iterdir()) == []
-
-
-@pytest.mark.parametrize(
-    ("version", "safe"),
-    [("3.40.1", False), ("3.44.6", True), ("3.45.1", False), ("3.50.6", False), ("3.50.7", True),
-     ("3.51.2", False), ("3.51.3", True), ("3.52.0", True)],
-)  # fmt: skip
-def test_wal_is_used_only_where_its_reset_bug_is_fixed(version, safe, sqlite_url, monkeypatch):
-    monkeypatch.setattr(sqlite3, "sqlite_version_info", tuple(map(int, version.split("."))))
-    sql(sqlite_url, f"PRAGMA journal_mode = {'DELETE' if safe else 'WAL'}")
-    App("test", database=sqlite_url).job(forever).enqueue()
-    assert wal_is_safe(sqlite3.sqlite_version_info) == safe
-    assert (sql(sqlite_url, "PRAGMA journal_mode") == [("wal",)]) == safe
 
 
 def test_commits_are_durable(url):

@@ -155,3 +155,8 @@ def pgbouncer(server):
         process.kill()
         process.wait()
         shutil.rmtree(folder)
+
+
+def ended(app, run_id):
+    """The run, once a real worker has finished with it."""
+    return wait_until(lambda: (run := app.get_run(run_id)).state not in ("queued", "running") and run)

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -26,4 +27,13 @@ def hang_with_a_grandchild(path):
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     grandchild = subprocess.Popen(["sleep", "600"])
     Path(path).write_text(f"{os.getpid()} {grandchild.pid}")
+    time.sleep(600)
+
+
+def exits(status):
+    sys.exit(status)
+
+
+def exits_on_sigterm():
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     time.sleep(600)

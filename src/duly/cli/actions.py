@@ -82,11 +82,17 @@ def pause(target: Target, name: str, as_json: bool) -> None:
 @app_command("APP invoice_run", "APP invoice_run --reset")
 @_name_argument
 @click.option("--reset", is_flag=True, help="Also rewind a schedule that a wrong clock left in the future.")
+@click.option(
+    "--skip", is_flag=True, help='With missed="all": give the ticks of the pause no runs of their own.'
+)
 @json_option
-def resume(target: Target, name: str, reset: bool, as_json: bool) -> None:
-    """Go on with a paused schedule, from now."""
+def resume(target: Target, name: str, reset: bool, skip: bool, as_json: bool) -> None:
+    """Go on with a paused schedule.
+
+    The next run's period covers the pause. With missed="all", each of its ticks gets a run.
+    """
     app = target.app
-    app.resume(_schedule(target, name).name, reset)
+    app.resume(_schedule(target, name).name, reset, skip=skip)
     info = app.get_schedule(name)
     then = f"; its next tick is at {local_and_relative(info.next_at, zone_of(info), app.now())}"
     _report(

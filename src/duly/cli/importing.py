@@ -18,11 +18,27 @@ from duly.cron import CronError
 from duly.errors import ConfigError, did_you_mean
 
 
+def _split(text: str) -> tuple[str, str]:
+    source, colon, attribute = text.rpartition(":")
+    is_attribute = attribute.removesuffix("()").replace(".", "_").isidentifier() and not text.endswith(".py")
+    return (source, attribute) if colon and is_attribute else (text, "")
+
+
+def is_bound_in(text: str, app: App) -> bool:
+    """Whether the module that `text` names has, so far, bound the name that it gives to this app."""
+    source, attribute = _split(text)
+    path = os.path.abspath(source)
+    for module in list(sys.modules.values()):
+        names = getattr(module, "__dict__", {})
+        if names.get("__name__") == source or names.get("__file__") == path:
+            apps = [value for value in names.values() if issubclass(type(value), App)]
+            return names.get(attribute) is app if attribute else apps[:1] == [app]
+    return False
+
+
 def import_app(text: str) -> App:
     """`text` is a `.py` file or a module, with `:attribute` unless it holds just one app."""
-    source, colon, attribute = text.rpartition(":")
-    if not colon or not attribute.removesuffix("()").replace(".", "_").isidentifier() or text.endswith(".py"):
-        source, attribute = text, ""
+    source, attribute = _split(text)
     sys.path.insert(0, os.getcwd())
     with _users_errors(source), App.importing():
         if source.endswith(".py") and os.path.isfile(source):

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import click
 
 from duly.cli.output import STATE_COLOURS, paint, printable
-from duly.cli.tracebacks import users_traceback
+from duly.cli.tracebacks import users_frames, users_traceback
 
 _LEVEL_COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
 # Whatever else a record has was passed as `extra`.
@@ -29,9 +29,11 @@ def _traceback(record: logging.LogRecord) -> str | None:
     error = record.exc_info[1] if record.exc_info else None
     if error is None:
         return None
-    # A run's message has its error already. Any other fault of our own needs our frames.
-    ours = None if hasattr(record, "run_id") else logging.Formatter().formatException(record.exc_info)  # type: ignore[arg-type]
-    return users_traceback(error) or ours
+    if hasattr(
+        record, "run_id"
+    ):  # Its message has the error already, so only the handler's own frames add anything.
+        return record.exc_text if users_frames(error) else None
+    return record.exc_text or users_traceback(error) or logging.Formatter().formatException(record.exc_info)  # type: ignore[arg-type]
 
 
 class _Text(logging.Formatter):

@@ -1,12 +1,9 @@
 """Printing: tables and colour on a terminal, plain text in a pipe, and JSON."""
 
-import math
 import os
-import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import click
@@ -79,25 +76,34 @@ def print_json(data: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | Cell]]) -> None:
-    """Empty columns are left out. Those that a terminal has no room for go below their row, labelled."""
+    """Empty columns are left out."""
     columns = [
-        [Cell(heading.upper(), "bright_blue"), *map(_cell, values)]
-        for heading, *values in zip(headings, *rows, strict=True)
+        [Cell(heading.upper()), *map(_cell, values)] for heading, *values in zip(headings, *rows, strict=True)
     ]
-    columns = [column for column in columns if any(cell.text for cell in column[1:])]
-    widths = [max(len(cell.text) for cell in column) for column in columns]
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
-    fitting = max(1, sum(used - 2 <= room for used in accumulate(width + 2 for width in widths)))
-    paddings = [min(width, _WIDEST_PADDED) for width in widths[:fitting]]
-    labels = [paint(f"{column[0].text.lower()}:", "bright_black") for column in columns[fitting:]]
-    lines = []
-    for number, row in enumerate(zip(*columns, strict=True)):
-        padded = (paint(*cell) + " " * (n - len(cell.text)) for cell, n in zip(row, paddings, strict=False))
-        lines.append("  ".join(padded).rstrip())
-        below = zip(labels, row[fitting:], strict=True)
-        lines += [f"    {label} {paint(*cell)}" for label, cell in below if number and cell.text]
-    if lines:
-        click.echo("\n".join(lines))
+    if columns := [column for column in columns if any(cell.text for cell in column[1:])]:
+        (_print_on_terminal if sys.stdout.isatty() else _print_plain)(columns)
+
+
+def _print_on_terminal(columns: list[list[Cell]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bright_blue")
+    for heading, *_ in columns:
+        table.add_column(heading.text, overflow="fold")
+    for row in zip(*(column[1:] for column in columns), strict=True):
+        table.add_row(*(Text(cell.text, cell.colour or "") for cell in row))
+    Console().print(table)
+
+
+def _print_plain(columns: list[list[Cell]]) -> None:
+    """One whole line for each row, for `grep`. Rich would wrap them, and takes seconds over a long list."""
+    widths = [min(max(len(cell.text) for cell in column), _WIDEST_PADDED) for column in columns]
+    padded = (
+        [cell.text.ljust(width) for cell in column] for column, width in zip(columns, widths, strict=True)
+    )
+    click.echo("\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True)))
 
 
 def _cell(value: str | Cell) -> Cell:

@@ -25,6 +25,7 @@ _HOMES = {
     "retry": "actions:retry",
     "cancel": "actions:cancel",
     "forget": "actions:forget",
+    "migrate": "migrating:migrate",
     "completion": "root:completion",
 }
 

@@ -89,7 +89,7 @@ def _announce(app: App) -> None:
             log.info("%s: `%s`, next at %s", info.name, info.schedule, upcoming)
 
 
-@app_command("APP", "APP --bind 9000")
+@app_command("APP", "APP --bind 9000", only_looks=True)
 @click.option(
     "--bind", "--port", "address", metavar="[HOST:]PORT", default="8000", help="127.0.0.1:8000 by default."
 )

@@ -11,7 +11,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from duly.app import App
-from duly.cli.importing import import_app
+from duly.cli.importing import import_app, is_bound_in
 from duly.cli.root import Command
 from duly.crontab import Crontab
 from duly.errors import ConfigError
@@ -56,9 +56,10 @@ class Target:
 class AppCommand(Command):
     """Loads APP, or takes the app that `main` was given, and passes it to the callback as `target`."""
 
-    def __init__(self, *args: Any, runs_app: bool = False, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, runs_app: bool = False, only_looks: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._runs_app = runs_app
+        self._only_looks = only_looks
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         *own, help_option = super().get_params(ctx)
@@ -78,10 +79,17 @@ class AppCommand(Command):
             fork_under_init()
         # What the user's module prints as it loads must not end up in our tables or JSON.
         quiet = nullcontext() if self._runs_app else redirect_stdout(sys.stderr)
-        with App.standalone(ctx.params.pop("database")):
+        text, target = ctx.params.pop("app", ""), None if ctx.obj is None else Target(ctx.obj)
+
+        def is_meant(app: App) -> bool | None:
+            """The module may use an app while it is being imported, before we know which one it has."""
+            return app is target.app if target else is_bound_in(text, app) or None
+
+        with App.standalone(ctx.params.pop("database"), is_meant=is_meant):
             with quiet:
-                target = self._load(ctx.params.pop("app"), given) if ctx.obj is None else Target(ctx.obj)
-            ctx.params["target"] = target
+                ctx.params["target"] = target = target or self._load(text, given)
+            if self._only_looks or ctx.params.get("dry_run"):
+                target.app.refuse_old_tables()
             return super().invoke(ctx)
 
     def _load(self, text: str, given: dict[CrontabOption, Any]) -> Target:
@@ -102,6 +110,6 @@ def _is_crontab(path: str) -> bool:
 
 
 def app_command(
-    *examples: str, name: str | None = None, runs_app: bool = False
+    *examples: str, name: str | None = None, runs_app: bool = False, only_looks: bool = False
 ) -> Callable[[Callable[..., Any]], AppCommand]:
-    return click.command(name, cls=AppCommand, examples=examples, runs_app=runs_app)
+    return click.command(name, cls=AppCommand, examples=examples, runs_app=runs_app, only_looks=only_looks)

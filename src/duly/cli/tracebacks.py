@@ -25,7 +25,7 @@ def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
 def users_traceback(error: BaseException) -> str | None:
     """None if the user's code had no part in it."""
     if not users_frames(error) and not isinstance(error, SyntaxError):
-        return "\n".join(getattr(error, "__notes__", ())).rstrip() or None  # A child process's is a note.
+        return None
     report = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = report
     while link:

@@ -1,4 +1,4 @@
-"""The commands that read: `list`, `runs`, `show` and `status`. None of them creates a database."""
+"""The commands that read: `list`, `runs`, `show` and `status`. None of them creates or migrates a database."""
 
 import json
 from collections import defaultdict
@@ -61,7 +61,7 @@ def _run_json(run: Run) -> dict[str, object]:
     return as_dict(run) | {"error": run.error, "duration": run.duration}
 
 
-@app_command("APP", "APP --blocked", "APP --search tenant-42 --json", name="list")
+@app_command("APP", "APP --blocked", "APP --search tenant-42 --json", name="list", only_looks=True)
 @click.option("--search", metavar="TEXT", help="Only names that contain this.")
 @click.option("--blocked", is_flag=True, help="Only those that are blocked.")
 @click.option("-n", "--limit", type=_LIMIT, default=LARGEST_NUMBER, metavar="N", help="At most this many.")
@@ -108,7 +108,7 @@ def _schedule_json(info: ScheduleInfo) -> dict[str, object]:
     return entry
 
 
-@app_command("APP", "APP invoice_run -n 50", "APP --state failed --json")
+@app_command("APP", "APP invoice_run -n 50", "APP --state failed --json", only_looks=True)
 @click.argument("name", required=False)
 @click.option("--state", type=click.Choice(STATES, case_sensitive=False), help="Only runs in this state.")
 @click.option(
@@ -150,7 +150,7 @@ def runs(
         say(f"For older runs, add --before {found[-1].id}.", err=True)
 
 
-@app_command("APP 1042")
+@app_command("APP 1042", only_looks=True)
 @click.argument("run_id", type=int)
 @json_option
 def show(target: Target, run_id: int, as_json: bool) -> None:
@@ -168,6 +168,8 @@ def show(target: Target, run_id: int, as_json: bool) -> None:
         "Since": run.count and local_and_relative(run.since, zone, now),
         "Ticks": run.count,
         "Due": run.state == "queued" and local_and_relative(run.due_at, zone, now),
+        "Waiting": run.waiting_for,
+        "Stopping": run.stopping and "it has been cancelled, and its handler has not ended yet",
         "Queue": run.queue,
         "Process": run.state == "running" and run.process,
         "Arguments": run.kwargs and json.dumps(dict(run.kwargs), ensure_ascii=False),
@@ -187,7 +189,7 @@ def show(target: Target, run_id: int, as_json: bool) -> None:
             say(f"  {line}")
 
 
-@app_command("APP", "APP --json")
+@app_command("APP", "APP --json", only_looks=True)
 @json_option
 def status(target: Target, as_json: bool) -> int:
     """Show the live processes and each job's backlog.

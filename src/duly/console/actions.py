@@ -52,7 +52,7 @@ def pause(visit: Visit) -> Response:
 
 def resume(visit: Visit) -> Response:
     visit.app.resume(name := visit.inputs.required("name"), reset=visit.inputs.flag("reset"))
-    return _done(visit, f"resumed `{name}` from now")
+    return _done(visit, f"resumed `{name}`")
 
 
 def backfill(visit: Visit) -> Response:
@@ -76,4 +76,5 @@ def retry(visit: Visit) -> Response:
 
 def cancel(visit: Visit) -> Response:
     visit.app.cancel(run_id := visit.inputs.run_id("id"))
-    return _done(visit, f"cancelled run {run_id}")
+    is_stopping = visit.app.get_run(run_id).stopping
+    return _done(visit, f"told run {run_id} to stop" if is_stopping else f"cancelled run {run_id}")

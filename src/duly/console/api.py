@@ -64,8 +64,10 @@ def pause(visit: Visit) -> Response:
 
 
 def resume(visit: Visit) -> Response:
-    visit.inputs.only("name", "reset")
-    visit.app.resume(visit.inputs.required("name"), reset=visit.inputs.flag("reset"))
+    visit.inputs.only("name", "reset", "skip")
+    visit.app.resume(
+        visit.inputs.required("name"), visit.inputs.flag("reset"), skip=visit.inputs.flag("skip")
+    )
     return schedule(visit)
 
 

@@ -70,13 +70,15 @@ def _not_among_newest(tx: Transaction, rows: list[_Row]) -> list[_Row]:
     newest = f"ORDER BY id DESC LIMIT 1 OFFSET {NEWEST_KEPT - 1}"
     jobs = [*{_Job(row.job) for row in rows if row.schedule_id is None}]
     schedules = [*{row.schedule_id for row in rows if row.schedule_id is not None}]
-    first_kept = dict((
+    first_kept = dict(
+        (
             *tx.select_each(f"SELECT job, id FROM duly_runs WHERE app = :app AND job = :job {newest}", jobs),
             *tx.select_each(
                 f"SELECT schedule_id, id FROM duly_runs WHERE schedule_id = :schedule_id {newest}",
                 [*map(_Schedule, schedules)],
             ),
-        ))
+        )
+    )
     removed = {
         i
         for i, gone in tx.run("SELECT id, removed FROM duly_schedules WHERE id IN :ids", ids=schedules)

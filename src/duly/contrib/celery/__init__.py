@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("celery") is None:
-    raise ModuleNotFoundError("duly.contrib.celery needs Celery: pip install 'duly[celery]'", name="celery")
+    raise ModuleNotFoundError("duly.contrib.celery needs Celery: pip install celery", name="celery")
 
 from duly.contrib.celery.entries import from_celery
 

@@ -1,5 +1,6 @@
 """Reading a Celery app's periodic tasks as beat does, and declaring a job for each."""
 
+import sys
 from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Any
@@ -13,7 +14,7 @@ from celery.schedules import crontab
 from duly.app import App
 from duly.contrib.celery.sender import UNTIL_SENT, Sender
 from duly.contrib.celery.timing import translate
-from duly.errors import ConfigError, did_you_mean
+from duly.errors import ConfigError, DatabaseError, did_you_mean
 from duly.options import LONGEST_NAME
 
 _ENTRY_KEYS = ("task", "schedule", "args", "kwargs", "options", "relative")
@@ -30,6 +31,7 @@ def from_celery(celery_app: Celery, *, name: str | None = None, **options: Any) 
     celery_app.loader.init_worker()
     celery_app.finalize()
     _require_plain_scheduler(celery_app.conf.beat_scheduler)
+    _require_no_rows_in_django(celery_app)
     _require_known_zone(celery_app)
     app = App(name or celery_app.main or "celery", **options)
     beat = Scheduler(celery_app, lazy=True)
@@ -52,6 +54,33 @@ def _require_plain_scheduler(setting: str | type) -> None:
         raise ConfigError(
             f"`beat_scheduler` is `{path}`, which may hold entries that duly cannot see and would never "
             "send; put them all in `beat_schedule`, then remove that setting"
+        )
+
+
+def _require_no_rows_in_django(celery_app: Celery) -> None:
+    """django-celery-beat is often chosen on beat's command line, where duly cannot see it."""
+    django_apps = sys.modules.get("django.apps")
+    if not (django_apps and django_apps.apps.ready and django_apps.apps.is_installed("django_celery_beat")):
+        return
+    from django import db
+
+    model = django_apps.apps.get_model("django_celery_beat", "PeriodicTask")
+    rows = model.objects.filter(enabled=True).exclude(
+        name__in=[*celery_app.conf.beat_schedule, "celery.backend_cleanup"]
+    )
+    try:
+        has_table = model._meta.db_table in db.connections[rows.db].introspection.table_names()
+        names = [*rows.values_list("name", flat=True)[:5]] if has_table else []
+    except db.Error as error:
+        raise DatabaseError(
+            f"django_celery_beat is installed, but its entries cannot be read: {error}"
+        ) from None
+    finally:
+        db.connections[rows.db].close_if_unusable_or_obsolete()
+    if names:
+        raise ConfigError(
+            f"django_celery_beat has enabled entries that duly would never send ({', '.join(names)}); "
+            "move them into `beat_schedule`, then disable them or remove that app"
         )
 
 

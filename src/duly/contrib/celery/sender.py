@@ -31,6 +31,7 @@ class Sender:
         self._entry = entry
 
     def __call__(self, tick: Tick) -> None:
+        self._beat.app.set_current()  # For this thread, where routers and signal handlers may read it.
         with self._connection() as connection:
             broker_errors = (OperationalError, *connection.connection_errors, *connection.channel_errors)
             try:

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if find_spec("django") is None:
-    raise ModuleNotFoundError("duly.contrib.django needs Django: pip install 'duly[django]'", name="django")
+    raise ModuleNotFoundError("duly.contrib.django needs Django: pip install django", name="django")
 
 from duly.contrib.django.host import DjangoHost
 

@@ -11,7 +11,18 @@ from duly.app import App
 from duly.contrib.django.host import DjangoHost
 from duly.errors import ConfigError, did_you_mean
 
-_KEYS = ("NAME", "DATABASE", "CONCURRENCY", "QUEUES", "LEASE", "GRACE", "KEEP", "LIFESPAN")
+_KEYS = (
+    "NAME",
+    "DATABASE",
+    "CONCURRENCY",
+    "QUEUES",
+    "LEASE",
+    "GRACE",
+    "KEEP",
+    "LIFESPAN",
+    "SCHEMA",
+    "MIGRATE",
+)
 
 
 def _build(setting: object) -> tuple[App, DjangoHost]:

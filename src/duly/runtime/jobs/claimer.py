@@ -88,7 +88,6 @@ class Claimer(Service):
         self.is_stopped = True
 
     async def step(self) -> None:
-        await self._start_handlers()
         context, status = self._context, self._context.lease.status
         if self._must_find_strays:
             await self._hand_back_strays()
@@ -109,7 +108,6 @@ class Claimer(Service):
             raise
         self._accept(claimed.runs, jobs, status.period)
         self._plan_next(claimed, jobs is context.jobs)
-        await self._start_handlers()
 
     def _survey_to_use_again(self) -> Survey | None:
         survey, goes_on, self._goes_on = self._survey, self._goes_on, False
@@ -148,6 +146,8 @@ class Claimer(Service):
         calls = [JobCall(jobs[run.job], run, by) for run in runs]
         self._slots.take(calls)
         self._unstarted += calls
+        if len(self._unstarted) == len(calls):  # Otherwise that is already going on.
+            self._start_some()
 
     def _plan_next(self, claimed: _Claimed, jobs_are_the_same: bool) -> None:
         survey, context = claimed.survey, self._context
@@ -171,17 +171,17 @@ class Claimer(Service):
         elif survey.has_come_up_short:
             self._alarm.set(context.clock.now() + self._backoff.next_wait())
 
-    async def _start_handlers(self) -> None:
+    def _start_some(self) -> None:
+        """The rest are started after these have had a turn, so the next claim can be under way meanwhile."""
         unstarted = self._unstarted
-        while unstarted:
-            for _ in range(min(BURST, len(unstarted))):
-                call = unstarted.popleft()
-                if call.run.start_by is not None and (call.run.started or 0) > call.run.start_by:
-                    self._ended(call, Outcome(Ending.TOO_LATE))
-                else:
-                    self._executor.start(call)
-            if unstarted:
-                await asyncio.sleep(0)
+        for _ in range(min(BURST, len(unstarted))):
+            call = unstarted.popleft()
+            if call.run.start_by is not None and (call.run.started or 0) > call.run.start_by:
+                self._ended(call, Outcome(Ending.TOO_LATE))
+            else:
+                self._executor.start(call)
+        if unstarted:
+            asyncio.get_running_loop().call_soon(self._start_some)
 
     def _ended(self, call: JobCall, outcome: Outcome) -> None:
         self._slots.release(call)

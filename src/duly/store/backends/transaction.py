@@ -1,6 +1,6 @@
 """`Transaction`: all that the store needs of a database.
 
-Statements are plain SQL that both databases understand. A parameter is `:name`, and a list is `IN :names`.
+Statements are plain SQL that both databases understand. A parameter is `:name`, and a list of ids is `IN :ids`.
 `:app` and `:now` are always there. Tables are named without their schema.
 """
 
@@ -99,6 +99,9 @@ class Transaction(ABC):
     @abstractmethod
     def select_each(self, select: str, rows: Sequence[Row], /, **parameters: Any) -> list[Row]:
         """`select` must have a LIMIT."""
+
+    @abstractmethod
+    def lock_each(self, select: str, rows: Sequence[Row], how: Lock, /, **parameters: Any) -> list[Row]: ...
 
     @abstractmethod
     def update_each(self, update: str, rows: Sequence[Row], /, **parameters: Any) -> None:

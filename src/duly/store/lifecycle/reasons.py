@@ -1,5 +1,6 @@
 """Why a run or a schedule waits, in the words that the log, the command line and the console all use."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ class Server(NamedTuple):
     concurrency: int
     queues: Sequence[str] | None
     last_claim: float
+    limit: int | None = None  # the most slots that it gives to the job in question
 
     def serves(self, queue: str) -> bool:
         return self.concurrency > 0 and (self.queues is None or queue in self.queues)
@@ -99,19 +101,26 @@ def why_unserved(job: str, queue: str | None, cluster: Cluster) -> str | None:
 
 
 def why_no_slot(job: str, queue: str, due: float, cluster: Cluster) -> str | None:
-    """For a run that has been due for a whole lease, in which the processes that could take it claimed nothing."""
+    """For a run that has been due for a whole lease, in which nothing that is in its way has moved."""
     servers = [server for server in cluster.servers.get(job, ()) if server.serves(queue)]
-    since = max([due, *(server.last_claim for server in servers)])
     # A process tells of its claims only when it renews its lease.
-    if not servers or cluster.now - since < cluster.lease * 4 / 3:
+    long_ago = cluster.now - cluster.lease * 4 / 3
+    if not servers or due > long_ago:
         return None
     ids = {server.id for server in servers}
-    holders = [claim.job for claim in cluster.claims.values() if claim.process in ids]
-    stalled = f"no run has started since {clock(since)}"
+    holders = [claim for claim in cluster.claims.values() if claim.process in ids]
+    own = [claim.started for claim in holders if claim.job == job]
+    if len(own) >= sum(server.limit or math.inf for server in servers) and max(own) < long_ago:
+        return f"its `limit` is reached, and none of its own runs has ended since {clock(max(own))}"
+    since = max(server.last_claim for server in servers)
+    if since > long_ago:
+        return None
+    # To the minute, so that the reason stays the same from one look to the next.
+    stalled = f"no run has started since {clock(since)[:16]} UTC"
     if len(holders) >= sum(server.concurrency for server in servers):
-        names = ", ".join(f"`{name}`" for name in sorted(set(holders))[:5])
+        names = ", ".join(f"`{name}`" for name in sorted({claim.job for claim in holders})[:5])
         return f"{stalled}, because every slot is taken by runs of {names} that have not ended"
-    if job in holders:
+    if own:
         return f"{stalled}; its own runs have not ended"
     return (
         f"{stalled} although a slot is free; an open transaction holds its run, or an event loop is blocked"

@@ -10,7 +10,7 @@ from duly.periods import Blocked, Position
 from duly.schedule import Schedule
 from duly.store.backends.transaction import Topic, Transaction, batches
 from duly.store.declared import Declared, spec_of
-from duly.store.schedules.rows import SET_POSITION, ScheduleRow, lock_named, position_columns
+from duly.store.schedules.rows import SET_POSITION, Name, ScheduleRow, lock_named, position_columns
 
 
 class Definition(NamedTuple):
@@ -56,8 +56,8 @@ def _create(tx: Transaction, rows: Sequence[_NewRow], *, stored: bool) -> int:
 
 def create_jobs(tx: Transaction, jobs: Collection[Declared]) -> None:
     """Those that exist are left out first, since the insert would wait for whoever is changing them."""
-    select = "SELECT name FROM duly_schedules WHERE app = :app AND name IN :names"
-    known = {name for batch in batches(job.name for job in jobs) for (name,) in tx.run(select, names=batch)}
+    select = "SELECT name FROM duly_schedules WHERE app = :app AND name = :name LIMIT 1"
+    known = {name for (name,) in tx.select_each(select, [Name(job.name) for job in jobs])}
     missing = sorted((job for job in jobs if job.name not in known), key=lambda job: job.name)
     _create(tx, [_NewRow(job.name, job.name, spec_of(job), None, tx.now) for job in missing], stored=False)
 

@@ -4,10 +4,10 @@ import json
 from collections import defaultdict
 from typing import NamedTuple
 
-from duly.store.backends.transaction import Lock, Topic, Transaction, batches, to_json
+from duly.store.backends.transaction import Lock, Topic, Transaction, to_json
 from duly.store.declared import Jobs, spec_of
 from duly.store.schedules.defining import Definition, create_jobs, redefine
-from duly.store.schedules.rows import lock_named
+from duly.store.schedules.rows import Name, lock_named
 
 
 class Elected(NamedTuple):
@@ -19,6 +19,7 @@ class Elected(NamedTuple):
 class _Declaration(NamedTuple):
     job: str
     spec: str
+    most_slots: int | None
 
 
 class _Seen(NamedTuple):
@@ -35,8 +36,9 @@ def declare(tx: Transaction, process: str, jobs: Jobs) -> None:
     lock_definitions(tx)
     tx.run("DELETE FROM duly_declarations WHERE process = :process", process=process)
     tx.insert_each(
-        "INSERT INTO duly_declarations (process, job, spec) VALUES (:process, :job, :spec)",
-        [_Declaration(job.name, spec_of(job)) for job in jobs.values()],
+        """INSERT INTO duly_declarations (process, job, spec, most_slots)
+           VALUES (:process, :job, :spec, :most_slots)""",
+        [_Declaration(job.name, spec_of(job), job.options.limit) for job in jobs.values()],
         process=process,
     )
     create_jobs(tx, jobs.values())
@@ -82,18 +84,17 @@ def elect(tx: Transaction, jobs: Jobs) -> Elected:
 
 def _look_again(tx: Transaction, jobs: Jobs) -> None:
     """Calendars are code and are not stored, so the one now in force may have an earlier tick. It goes on from now."""
-    for names in batches(name for name, job in jobs.items() if job.schedule):
-        idle = tx.lock(
-            """SELECT id FROM duly_schedules WHERE app = :app AND name IN :names AND (wake IS NULL OR wake > :now)
-               AND paused_at IS NULL AND blocked IS NULL AND broken IS NULL""",
-            Lock.SKIP,
-            names=names,
-        )
-        tx.run(
-            """UPDATE duly_schedules
-               SET wake = :now, cursor_at = CASE WHEN cursor_at > :now THEN cursor_at ELSE :now END WHERE id IN :ids""",
-            ids=[row_id for (row_id,) in idle],
-        )
+    idle = tx.lock_each(
+        """SELECT id FROM duly_schedules WHERE app = :app AND name = :name AND COALESCE(wake > :now, TRUE)
+           AND paused_at IS NULL AND blocked IS NULL AND broken IS NULL LIMIT 1""",
+        [Name(name) for name, job in jobs.items() if job.schedule],
+        Lock.SKIP,
+    )
+    tx.run(
+        """UPDATE duly_schedules SET wake = :now, cursor_at = CASE WHEN cursor_at > :now THEN cursor_at ELSE :now END
+           WHERE id IN :ids""",
+        ids=[row_id for (row_id,) in idle],
+    )
 
 
 def _read_seen(text: str | None) -> list[str]:

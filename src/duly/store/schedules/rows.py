@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from duly.errors import DamagedRow
 from duly.periods import Backlog, Blocked, Position, merged
-from duly.store.backends.transaction import Lock, Transaction, batches, to_json
+from duly.store.backends.transaction import Lock, Transaction, to_json
 
 _EARLIEST, _LATEST = -6e10, 2.5e11  # The years 68 and 9892.
 
@@ -46,11 +46,15 @@ class ScheduleRow(NamedTuple):
         raise DamagedRow("its stored position cannot be read")
 
 
-PAUSED_JOBS = "SELECT name FROM duly_schedules WHERE app = :app AND stored = FALSE AND paused_at IS NOT NULL"
+PAUSED_JOBS = "SELECT name FROM duly_schedules WHERE app = :app AND name = job AND paused_at IS NOT NULL"
 COLUMNS = f"{', '.join(ScheduleRow._fields[:-1])}, job IN ({PAUSED_JOBS})"
 SET_POSITION = (
     "cursor_at = :cursor, since = :since, backlog = :backlog, covered = :covered, blocked = :blocked"
 )
+
+
+class Name(NamedTuple):
+    name: str
 
 
 class _PositionRow(NamedTuple):
@@ -82,12 +86,8 @@ def write_positions(tx: Transaction, positions: Sequence[tuple[int, Position]]) 
 
 def lock_named(tx: Transaction, names: Iterable[str], how: Lock = Lock.WAIT) -> list[ScheduleRow]:
     """In the order of their names, so that two callers cannot wait for each other."""
-    select = f"SELECT {COLUMNS} FROM duly_schedules WHERE app = :app AND name IN :names ORDER BY name"
-    return [
-        ScheduleRow._make(row)
-        for batch in batches(sorted(names))
-        for row in tx.lock(select, how, names=batch)
-    ]
+    select = f"SELECT {COLUMNS} FROM duly_schedules WHERE app = :app AND name = :name LIMIT 1"
+    return [*map(ScheduleRow._make, tx.lock_each(select, [*map(Name, sorted(names))], how))]
 
 
 def stored_names(job: str) -> dict[str, str]:

@@ -27,10 +27,11 @@ def read_cluster(tx: Transaction, lease: float) -> Cluster:
         )
     }
     servers = defaultdict(list)
-    for job, process in tx.run(
-        "SELECT job, process FROM duly_declarations WHERE process IN :live", live=[*live]
-    ):
-        servers[job].append(live[process])
+    for process, server in live.items():
+        for job, limit in tx.run(
+            "SELECT job, most_slots FROM duly_declarations WHERE process = :id", id=process
+        ):
+            servers[job].append(server if limit is None else server._replace(limit=limit))
     claims, select = read_claims(tx), "SELECT id FROM duly_runs WHERE id IN :ids AND claim_is_locked"
     locked = frozenset(run_id for ids in batches(claims) for (run_id,) in tx.run(select, ids=ids))
     return Cluster(tx.now, lease, frozenset(live), dict(servers), claims, locked)

@@ -1,7 +1,6 @@
 """Reading runs."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from duly import records
 from duly.records import RECENT, Run
@@ -9,15 +8,12 @@ from duly.store.backends.transaction import Transaction
 from duly.store.lifecycle.reasons import Cluster, why_waiting
 from duly.store.lifecycle.rows import read_runs, to_run
 from duly.store.lifecycle.states import CLAIMED, PUBLIC, State, public
+from duly.store.schedules.rows import Name
 from duly.store.views.cluster import read_claims, read_cluster
 
 LARGEST_ID = 2**63 - 1
 _OF_JOB = "app = :app AND job = :name"
 _OF_STORED = "schedule_id = (SELECT id FROM duly_schedules WHERE app = :app AND name = :name)"
-
-
-class Name(NamedTuple):
-    name: str
 
 
 def runs_of(name: str) -> str:

@@ -7,8 +7,8 @@ from duly.store.backends.transaction import Transaction
 from duly.store.declared import Jobs
 from duly.store.lifecycle.rows import time_of
 from duly.store.lifecycle.states import public
+from duly.store.schedules.rows import Name
 from duly.store.views.cluster import blocked_jobs, read_cluster
-from duly.store.views.runs import Name
 from duly.store.views.schedules import BLOCKED_BY_ITSELF, job_rows, why_blocked
 
 

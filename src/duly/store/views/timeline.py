@@ -31,7 +31,7 @@ def _first_ids(tx: Transaction, times: list[float]) -> list[int]:
     bounds = [(lowest or 0, highest + 1 if highest else 0)] * len(times)
     while middles := {(low + high) // 2 for low, high in bounds if low < high}:
         select = "SELECT :id, created FROM duly_runs WHERE id >= :id ORDER BY id LIMIT 1"
-        created = dict(tx.select_each(select, [*map(_Id, middles)]))
+        created: dict[int, float] = dict(tx.select_each(select, [*map(_Id, middles)]))
         for index, (low, high) in enumerate(bounds):
             if low < high:
                 middle = (low + high) // 2

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from threading import Event
 from typing import Self, TypeVar
 from weakref import WeakSet
@@ -106,6 +107,8 @@ class Postgres(Database):
         if outside and mode is Mode.WITH_CALLERS_WRITES:
             raise ConfigError(NO_TRANSACTION)
         self._require_same_database(caller, tx)
+        if mode in (Mode.WRITE, Mode.WITH_CALLERS_WRITES):
+            work = partial(_reading_only_what_it_needs, work)
         if mode is not Mode.WRITE:
             return work(tx)
         tx.run_as_written("BEGIN ISOLATION LEVEL READ COMMITTED" if outside else "SAVEPOINT duly")
@@ -150,9 +153,21 @@ class Postgres(Database):
         heard(tuple(Topic))  # Whatever was committed before now was not heard.
         payloads = {f"{topic} {self.settings.app}": topic for topic in Topic}
         while not stop.is_set() and not connection.has_gone_silent():
-            for notice in connection.notifies(timeout=1):
+            for notice in connection.notifies(timeout=0.25):
                 if notice.payload in payloads:
                     heard((payloads[notice.payload],))
+
+
+def _reading_only_what_it_needs(work: Work[T], tx: Transaction) -> T:
+    """A SERIALIZABLE transaction that read a whole small table would conflict with every other one that did."""
+    is_changed = tx.run_as_written(
+        """SELECT set_config('enable_seqscan', 'off', true)
+           WHERE current_setting('transaction_isolation') = 'serializable' AND current_setting('enable_seqscan') = 'on'"""
+    )
+    result = work(tx)
+    if is_changed:
+        tx.run_as_written("SET LOCAL enable_seqscan = on")
+    return result
 
 
 def _allow_any_time(connection: Connection) -> None:

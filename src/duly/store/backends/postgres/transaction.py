@@ -108,7 +108,11 @@ def _translate(sql: str, schema: str | None, row_type: type | None) -> tuple[str
         marker = f"${names.index(name) + 1}"
         if name == "now":  # Until it has been read, each statement takes its own time.
             return f"COALESCE(CAST({marker} AS float8), {CLOCK})"
-        return f"= ANY ({marker})" if is_list else marker
+        return (
+            f"= ANY (CAST((SELECT CAST(CAST({marker} AS text) AS bigint[])) AS bigint[]))"
+            if is_list
+            else marker
+        )
 
     return rewrite(sql, parameter, f"{quoted(schema)}." if schema else ""), tuple(names)
 
@@ -156,7 +160,8 @@ class PostgresTransaction(Transaction):
     def _run(self, sql: str, parameters: dict[str, Any], row_type: type | None = None) -> list[Row]:
         text, names = _translate(sql, self._schema, row_type)
         parameters["app"], parameters["now"] = self.app, self._now
-        return self._execute(text, [parameters[name] for name in names])
+        values = [parameters[name] for name in names]
+        return self._execute(text, [f"{{{str(v)[1:-1]}}}" if type(v) is list else v for v in values])
 
     def _run_each(self, sql: str, rows: Sequence[Row], parameters: dict[str, Any]) -> list[Row]:
         found: list[Row] = []
@@ -184,6 +189,9 @@ class PostgresTransaction(Transaction):
 
     def select_each(self, select: str, rows: Sequence[Row], /, **parameters: Any) -> list[Row]:
         return self._run_each(f"SELECT found.* FROM {_EACH}, LATERAL ({select}) found", rows, parameters)
+
+    def lock_each(self, select: str, rows: Sequence[Row], how: Lock, /, **parameters: Any) -> list[Row]:
+        return self.select_each(f"{select} {_LOCKS[how]}", rows, **parameters)
 
     def update_each(self, update: str, rows: Sequence[Row], /, **parameters: Any) -> None:
         self._run_each(_update_all(update), rows, parameters)

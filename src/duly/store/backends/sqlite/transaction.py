@@ -92,6 +92,9 @@ class SQLiteTransaction(Transaction):
         text, each = self._bind_each(select, rows, parameters)
         return [found for values in each for found in self._cursor.execute(text, values)]
 
+    def lock_each(self, select: str, rows: Sequence[Row], how: Lock, /, **parameters: Any) -> list[Row]:
+        return self.select_each(select, rows, **parameters)
+
     def update_each(self, update: str, rows: Sequence[Row], /, **parameters: Any) -> None:
         if rows:
             self._cursor.executemany(*self._bind_each(update, rows, parameters))

@@ -1,7 +1,7 @@
 CREATE UNIQUE INDEX duly_schedules_name ON duly_schedules (app, name);
 CREATE INDEX duly_schedules_wake ON duly_schedules (app, wake) WHERE wake IS NOT NULL;
 CREATE INDEX duly_schedules_jobs ON duly_schedules (app, name) WHERE NOT stored;
-CREATE INDEX duly_schedules_paused ON duly_schedules (app, stored, name) WHERE paused_at IS NOT NULL;
+CREATE INDEX duly_schedules_paused ON duly_schedules (app, name) WHERE paused_at IS NOT NULL AND name = job;
 CREATE INDEX duly_schedules_blocked ON duly_schedules (app, stored, name)
     WHERE blocked IS NOT NULL OR broken IS NOT NULL;
 CREATE INDEX duly_schedules_removed ON duly_schedules (app, id) WHERE removed;

@@ -27,6 +27,7 @@ CREATE TABLE duly_declarations (
     process $name NOT NULL,
     job $name NOT NULL,
     spec $name NOT NULL,
+    most_slots INTEGER, -- the job's `limit` in that process
     PRIMARY KEY (process, job)
 ) $without_rowid;
 

@@ -7,15 +7,15 @@ from itertools import count, pairwise
 from random import Random
 
 import pytest
-
-from duly import ConfigError, LeaseLost, Retry, Schedule
 from duly.runtime.handler import Handler
 from duly.runtime.step import Appetite, take_step
-from duly.store import actions, processes, runs, schedules
-from duly.store.processes import Member
 from duly.store.results import Result, complete
 from duly.store.rows import RUN_COLUMNS, RunRow
 from duly.store.url import open_database
+
+from duly import ConfigError, LeaseLost, Retry, Schedule
+from duly.store import actions, processes, runs, schedules
+from duly.store.processes import Member
 
 START = 1_800_000_000.0
 LEASE = 30
