@@ -43,6 +43,8 @@ class Reference:
         self.sunday = 1 if dialect in ("quartz", "aws") else 0
         self.spring = dialect == "spring"
         self.either = dialect == "standard" and self.day[0] not in "*?" and self.weekday[0] not in "*?"
+        if dialect == "kubernetes":
+            self.either = not {"*", "?", "*/1"} & {*self.day.split(","), *self.weekday.split(",")}
         self.seconds = expand(second, list(range(60)))
         self.minutes = expand(minute, list(range(60)))
         self.hours = expand(hour, list(range(24)))
@@ -70,9 +72,9 @@ class Reference:
 
     def _is_month_day(self, item: str, day: date, length: int) -> bool:
         if item.endswith("W"):
-            target = length if item == "LW" else int(item[:-1])
+            target = length - int(item[2:-1] or 0) if item[0] == "L" else int(item[:-1])
             working = [n for n in range(1, length + 1) if day.replace(day=n).weekday() < 5]
-            return target <= length and day.day == min(working, key=lambda n: abs(n - target))
+            return 1 <= target <= length and day.day == min(working, key=lambda n: abs(n - target))
         if item.startswith("L"):
             return day.day == length - int(item[2:] or 0)
         return day.day in expand(item, list(range(1, 32)))

@@ -63,6 +63,7 @@ def expression(rng: Random, dialect: str = "standard", *, every_day: float = 0.5
     sunday = int(dialect in ("quartz", "aws"))
     weekday = rng.choice([*WEEKDAYS, *map(str, range(sunday, 8))])
     month_specials = ["L", "LW", f"L-{rng.randint(0, 30)}", f"{rng.choice([1, 2, 15, 28, 29, 30, 31])}W"]
+    month_specials.append(f"L-{rng.choice([1, 2, 27, 28, 30])}W")
     days = [
         field(rng, 0.4, 1, 31, special=month_specials),
         field(rng, 0.7, 1, 12, MONTHS),
@@ -81,6 +82,43 @@ def expression(rng: Random, dialect: str = "standard", *, every_day: float = 0.5
         year = max(year, 1971)
         words.append(rng.choice(["*", f"{year}", f"{year - 1},{year + 1}", f"{year}-{year + 5}/2", "*/3"]))
     return " ".join(words)
+
+
+def event(rng: Random) -> str:
+    """A systemd calendar event, which is usually valid."""
+
+    def component(low: int, high: int, star: float) -> str:
+        def one() -> str:
+            first, last = sorted([rng.randint(low, high), rng.randint(low, high + (rng.random() < 0.05))])
+            step = rng.randint(1, max((high - low) // 2, 1))
+            spans = [
+                f"{first}",
+                f"{first:02}",
+                f"{first}..{last}",
+                f"{first}..{last}/{step}",
+                f"{first}/{step}",
+            ]
+            return rng.choice(spans)
+
+        return "*" if rng.random() < star else ",".join(one() for _ in range(rng.choice([1, 1, 2])))
+
+    def weekdays() -> str:
+        names = ["Mon", "tuesday", "WED", "Thu", "Friday", "sat", "Sun"]
+        first, last = rng.choice(names), rng.choice(names)
+        return rng.choice([first, f"{first},{last}", f"{first}..{last}", f"{first}-{last}", f"{first},"])
+
+    year = rng.choice(["", "*-", "*-", f"{component(2026, 2040, 0)}-", f"{component(26, 40, 0)}-"])
+    day = rng.choice([f"-{component(1, 31, 0.4)}", f"-{component(1, 31, 0.4)}", f"~{component(1, 24, 0.1)}"])
+    second = rng.choice(["", "", f":{component(0, 59, 0.1)}"])
+    words = [
+        weekdays(),
+        f"{year}{component(1, 12, 0.6)}{day}",
+        f"{component(0, 23, 0.3)}:{component(0, 59, 0.1)}{second}",
+    ]
+    return (
+        " ".join(word for word, chance in zip(words, (0.3, 0.7, 0.8), strict=True) if rng.random() < chance)
+        or "daily"
+    )
 
 
 def near(rng: Random, centre: datetime, fires: list[datetime], reach: timedelta) -> datetime:

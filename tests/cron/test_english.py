@@ -6,8 +6,9 @@ from random import Random
 
 import pytest
 
-from duly import Cron
-from duly.cron.notes import clock_change, coming_clock_changes, surprises
+from duly import Cron, Schedule
+from duly.cron.notes import clock_change, surprises
+from duly.schedule.notes import coming_clock_changes
 from tests.cron.reference import Reference
 from tests.cron.samples import field
 
@@ -37,6 +38,12 @@ from tests.cron.samples import field
         (
             "0 0 15W,LW * *",
             "At 00:00, on the weekday nearest day 15 of the month and on the last weekday of the month",
+        ),
+        ("0 0 L-2W * *", "At 00:00, on the weekday nearest 2 days before the last day of the month"),
+        ("aws: at(2027-11-20T13:00:00)", "At 13:00, on day 20 of the month, only in November, in 2027"),
+        (
+            "systemd: Mon..Fri *-*~01 9:30",
+            "At 09:30, on the last day of the month, but only when that falls on Monday through Friday",
         ),
         ("0 0 * * 7#2,5L", "At 00:00, on the second Sunday of the month and on the last Friday of the month"),
         ("@daily Europe/Paris", "At 00:00 (Europe/Paris)"),
@@ -96,6 +103,10 @@ def test_the_times_in_a_sentence_are_the_times_that_fire():
         ("*/7 * * * *", "`@every 7m`"),
         ("*/45 * * * * *", "`@every 45s`"),
         ("0 */5 * * *", "`@every 5h`"),
+        ("spring: 0 */90 * * * *", "`@every 90m`"),
+        ("quartz: 0 /7 * * * ?", "`@every 7m`"),
+        ("systemd: *:0/7", "`@every 7m`"),
+        ("systemd: *-*-31", "`*-*~01` is the last day"),
         ("0 0 */2 * *", "from day 1 each month"),
         ("0 0 1 */5 *", "not an even 5 months"),
         ("0 0 31 * *", "Day 31 is skipped"),
@@ -116,6 +127,7 @@ def test_surprises(text, said):
     [
         *("* * * * *", "* * * * * *", "*/15 9-17 * * 1-5", "5/10 */6 1 */3 *", "* 9-17 * * *", "@weekly"),
         *("0 0 31 12 *", "0 0 31,L * *", "0 0 25-31 * *", "0 8-16/3 * * *", "quartz: 0 0/5 * 1/1 * ? *"),
+        *("quartz: 0 0/0 * * * ?", "aws: at(2028-02-29T00:00:00)", "systemd: Mon *-*-1..7", "systemd: daily"),
     ],
 )
 def test_an_ordinary_expression_has_no_surprises(text):
@@ -158,5 +170,5 @@ def test_clock_change_notes(text, fire, note):
     ],
 )
 def test_the_clock_changes_of_the_coming_year(text, dates):
-    notes = coming_clock_changes(Cron(text), datetime.fromisoformat("2027-01-01T00:00Z"))
+    notes = coming_clock_changes(Schedule(text), datetime.fromisoformat("2027-01-01T00:00Z"))
     assert [note.split()[3].rstrip(":") for note in notes] == dates

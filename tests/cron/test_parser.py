@@ -11,7 +11,7 @@ import pytest
 
 from duly import Cron, CronError, Schedule
 from duly.cron.notes import surprises
-from tests.cron.samples import expression
+from tests.cron.samples import event, expression
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
@@ -105,6 +105,16 @@ def test_the_error_names_field_value_and_range():
         ("@every 5m", "`Schedule`"),
         ("@reboot", "`at_start`"),
         ("@dayly", "@daily"),
+        ("every 5m", "write `@every 5m`"),
+        ("every day at 9", "`0 9 * * *`"),
+        ("0 5 * * * /opt/backup", "leave out the command"),
+        ("0 5 * * * backup.sh", "leave out the command"),
+        ("0 5 * * MON root run-parts /etc/cron.daily", "leave out the command"),
+        ("0 5 * * * cd app && make all", "leave out the command"),
+        ("RRULE:FREQ=DAILY", "`Schedule`"),
+        ("Mon..Fri *-*-* 09:00", 'name the dialect: "systemd"'),
+        ("OnCalendar=daily", 'name the dialect: "systemd"'),
+        ("at(2027-11-20T13:00:00)", 'name the dialect: "aws"'),
         ("quartz: 0 0 0 ? * 0", "day of week `0` is out of range 1-7"),
         ("quartz: 0 0 0 * * ? 2031-2030", "runs backward"),
         ("quartz: 0 0 0 29 2 ? 2027", "`disabled`"),
@@ -121,6 +131,12 @@ def test_a_slip_gets_its_remedy(text, said):
     assert said in str(caught.value)
 
 
+def test_the_longest_expression_reads_back_with_its_prefixes():
+    cron = Cron("0," * 994 + "00 0 0 * * ?", tz="America/Argentina/Buenos_Aires", dialect="quartz")
+    assert len(cron.expression) == 2000
+    assert Cron(str(cron)) == cron
+
+
 def test_bad_arguments():
     with pytest.raises(CronError, match="standard, quartz, spring, aws"):
         Cron("@daily", dialect="jenkins")
@@ -130,12 +146,12 @@ def test_bad_arguments():
         Cron(None)
 
 
-@pytest.mark.parametrize("dialect", ["standard", "quartz", "spring", "aws"])
+@pytest.mark.parametrize("dialect", ["standard", "quartz", "spring", "aws", "kubernetes"])
 def test_it_is_a_value(dialect):
     rng = Random(dialect)
     for tz in (None, "UTC", "-0330", "asia/tokyo"):
         text = expression(rng, dialect)
-        cron = Cron(text, tz=tz, dialect=dialect)
+        cron = Cron(f"{dialect}: {text}", tz=tz)
         for twin in (
             Cron(str(cron)),
             eval(repr(cron)),
@@ -164,10 +180,12 @@ def test_any_text_gives_a_schedule_or_a_cron_error():
         "disabled",
         "1h",
     ]
+    others = ["", "@daily", "@every 1h30m", "@daily (+01:00)", "at(2027-11-20T13:00:00)", "rate(5 minutes)"]
     accepted = 0
-    for _ in range(6000):
-        dialect = rng.choice(["standard", "quartz", "spring", "aws"])
-        text = rng.choice([expression(rng, dialect)] * 6 + ["", "@daily", "@every 1h30m", "@daily (+01:00)"])
+    for _ in range(9000):
+        dialect = rng.choice(["standard", "quartz", "spring", "aws", "kubernetes", "systemd"])
+        usual = event(rng) if dialect == "systemd" else expression(rng, dialect)
+        text = rng.choice([usual] * 12 + others)
         for _ in range(rng.randint(1, 3)):
             at = rng.randint(0, len(text))
             text = text[:at] + rng.choice(pieces) + text[at + rng.randint(0, 2) :]

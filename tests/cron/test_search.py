@@ -10,7 +10,7 @@ from duly import Cron, CronError
 from tests.cron.reference import DAY, Reference, dates, moment
 from tests.cron.samples import CHANGES, assert_agrees, expression
 
-DIALECTS = ["standard", "quartz", "spring", "aws"]
+DIALECTS = ["standard", "quartz", "spring", "aws", "kubernetes"]
 START, END = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
@@ -18,18 +18,21 @@ def utc(*parts):
     return datetime(*parts, tzinfo=UTC)
 
 
-def compare(rng, text, tz, dialect, centre, reach):
-    reference = Reference(text, tz, dialect)
-    if len(reference.times) * reach.days > 1500:
-        return
-    first, last = (centre - reach).date() - 2 * DAY, (centre + reach).date() + 2 * DAY
-    try:
-        cron = Cron(text, tz=tz, dialect=dialect)
-    except CronError as error:
-        assert "never match" in str(error)
-        assert not any(map(reference.has_date, dates(first, first + 1500 * DAY))), text
-    else:
-        assert_agrees(rng, cron, reference.fires(first, last), centre, reach)
+def compare(rng, dialect, tz, centre, reach, every_day):
+    """Checks one expression that fires. Those that are refused on the way must never match."""
+    while True:
+        text = expression(rng, dialect, every_day=every_day, year=centre.year)
+        reference = Reference(text, tz, dialect)
+        try:
+            cron = Cron(f"{dialect}: {text}", tz=tz)
+            break
+        except CronError as error:
+            assert "never match" in str(error)
+            assert not any(map(reference.has_date, dates(centre.date(), centre.date() + 1500 * DAY))), text
+    # The reference lists every tick, so a busy expression is compared over less time.
+    reach = min(reach, max(3000 // len(reference.times), 1) * DAY)
+    first, last = (centre - reach).date() - DAY, (centre + reach).date() + DAY
+    assert_agrees(rng, cron, reference.fires(first, last), centre, reach)
 
 
 @pytest.mark.parametrize(("tz", "change"), CHANGES, ids=str)
@@ -37,8 +40,7 @@ def test_around_a_clock_change(tz, change):
     assert change.astimezone(tz).utcoffset() != (change - timedelta(seconds=1)).astimezone(tz).utcoffset()
     rng = Random(str(change))
     for _ in range(40):
-        dialect = rng.choice(DIALECTS)
-        compare(rng, expression(rng, dialect, every_day=0.8, year=change.year), tz, dialect, change, 2 * DAY)
+        compare(rng, rng.choice(DIALECTS), tz, change, 2 * DAY, every_day=0.8)
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -47,8 +49,7 @@ def test_over_months_and_years(dialect):
     for _ in range(120):
         centre = utc(rng.choice([1999, 2024, 2027, 2100, 2400]), rng.choice([1, 3, 7]), 1)
         tz = rng.choice([UTC, timezone(timedelta(hours=-9, minutes=-30)), rng.choice(CHANGES)[0]])
-        text = expression(rng, dialect, every_day=0, year=centre.year)
-        compare(rng, text, tz, dialect, centre, rng.choice([35, 35, 400]) * DAY)
+        compare(rng, dialect, tz, centre, rng.choice([35, 35, 400]) * DAY, every_day=0)
 
 
 @pytest.mark.parametrize("text", ["0 0 * 2 MON#5", "30 2 29 2 *", "0 0 L-30 * */7"])

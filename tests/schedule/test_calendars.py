@@ -32,11 +32,11 @@ def closed_at_random(rng, first, last):
 def test_expressions_against_the_reference(if_closed):
     rng = Random(if_closed)
     for tz, change in CHANGES * 5:
-        text = expression(rng, every_day=0.3)
-        reference = Reference(text, tz)
         first, last = change.date() - 12 * DAY, change.date() + 12 * DAY
-        if len(reference.times) > 60 or not any(map(reference.has_date, dates(first, last))):
-            continue
+        while True:  # Until one has ticks in these days, and few enough for the reference to list.
+            reference = Reference(text := expression(rng, every_day=0.3), tz)
+            if len(reference.times) <= 60 and any(map(reference.has_date, dates(first, last))):
+                break
         open_on = closed_at_random(rng, first, last)
         fires = reference.fires(first, last, mover(open_on, if_closed))
         assert_agrees(

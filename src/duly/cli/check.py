@@ -10,11 +10,11 @@ from duly.cli.output import counted, json_option, print_json, print_table, say, 
 from duly.cli.target import Target, app_command
 from duly.cli.times import local_and_relative
 from duly.cli.viewing import schedule_text, zone_of
-from duly.cron.notes import coming_clock_changes, surprises
 from duly.crontab import Entry
 from duly.errors import ConfigError
 from duly.records import ScheduleInfo
 from duly.schedule import Schedule
+from duly.schedule.notes import coming_clock_changes, surprises
 
 
 class _Checked(NamedTuple):
@@ -60,10 +60,16 @@ def _examine(target: Target, now: datetime) -> list[_Checked]:
         info, entry = declared[name], entries.get(name)
         schedule = entry.schedule if entry else Schedule(info.schedule) if info.schedule else None
         if info.schedule not in notes:  # By text, since `*/7` gets a note and its equal as a list does not.
-            cron = schedule and schedule.cron
-            notes[info.schedule] = [*surprises(cron), *coming_clock_changes(cron, now)] if cron else []
+            notes[info.schedule] = _notes(schedule, now) if schedule else []
         checked.append(_Checked(info, entry, schedule, notes[info.schedule]))
     return checked
+
+
+def _notes(schedule: Schedule, now: datetime) -> list[str]:
+    notes = [*surprises(schedule), *coming_clock_changes(schedule, now)]
+    if schedule.enabled and schedule.next_after(now) is None:
+        notes.append("It has ended: there are no ticks to come.")
+    return notes
 
 
 def _print(checked: list[_Checked], now: datetime) -> None:

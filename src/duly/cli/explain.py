@@ -1,6 +1,7 @@
 """`duly next`: what an expression means, and when it fires."""
 
 import os
+import sys
 from datetime import UTC, datetime, tzinfo
 from itertools import islice
 
@@ -10,9 +11,11 @@ from duly.cli.output import Cell, json_option, print_json, print_table, say
 from duly.cli.root import Command
 from duly.cli.times import local, read_time, relative
 from duly.cron import CronError
-from duly.cron.notes import clock_change, surprises
-from duly.cron.parser import DIALECTS, DialectName
+from duly.cron.dialects import DIALECTS, DialectName
+from duly.cron.parser import unquote
 from duly.schedule import Schedule
+from duly.schedule.calendars import SHIFTS
+from duly.schedule.notes import clock_change, surprises
 
 
 @click.command(
@@ -22,6 +25,9 @@ from duly.schedule import Schedule
         '"*/15 8-18 * * MON-FRI"',
         '"30 2 * * *" --tz Europe/Paris --from 2027-03-27',
         '"0 0 12 ? * 6L" --dialect quartz -n 3 --json',
+        '"RRULE:FREQ=WEEKLY;INTERVAL=2;BYDAY=TU" --start 2027-03-02T09:00 --times 10',
+        '"0 18 L * *" --open-on GB-ENG --if-closed previous',
+        "- < meeting.ics",
     ],
 )
 @click.argument("words", metavar="EXPR", nargs=-1, required=True)
@@ -34,28 +40,41 @@ from duly.schedule import Schedule
     help="How many times; 5 by default.",
 )
 @click.option("--tz", metavar="ZONE", help="The schedule's zone, such as Europe/Paris; UTC by default.")
-@click.option("--from", "start", metavar="ISO", help="Start after this time instead of now.")
+@click.option("--from", "since", metavar="ISO", help="List the times after this one instead of now.")
 @click.option("--dialect", type=click.Choice(list(DIALECTS), case_sensitive=False), default="standard")
+@click.option("--start", metavar="ISO", help="The schedule's first date or time.")
+@click.option("--end", metavar="ISO", help="The schedule's last date or time.")
+@click.option("--times", metavar="N", help="Keep only the first N ticks from its start.")
+@click.option("--open-on", metavar="NAME", help="A calendar, such as weekdays, US, GB-ENG or NYSE.")
+@click.option("--if-closed", type=click.Choice(list(SHIFTS)), help="What a tick on a closed day does.")
 @json_option
 def explain(
-    words: tuple[str, ...], count: int, tz: str | None, start: str | None, dialect: DialectName, as_json: bool
+    words: tuple[str, ...],
+    count: int,
+    tz: str | None,
+    since: str | None,
+    dialect: DialectName,
+    as_json: bool,
+    **terms: str | None,
 ) -> None:
     """Explain a schedule and list its next fire times.
 
-    EXPR is a cron expression, a macro such as @daily, or an interval such as "@every 90m". Quote it.
+    EXPR is a cron expression, a macro such as @daily, an interval such as "@every 90m", or a recurrence
+    rule. Quote it, or give - to read it from standard input.
     """
+    text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if words == ("-",) else " ".join(words)
+    written = [_as_word(name, value) for name, value in terms.items() if value is not None]
     try:
-        schedule = Schedule(" ".join(words), tz=tz, dialect=dialect)
+        schedule = Schedule(" ".join([unquote(text), *written]), tz=tz, dialect=dialect)
     except CronError:
         if not any(map(os.path.exists, words[1:])):
             raise
         raise CronError("the shell has turned `*` into file names; put the expression in quotes") from None
     now = datetime.now(UTC)
-    after = now if start is None else read_time("--from", start, schedule.tz)
+    after = now if since is None else read_time("--from", since, schedule.tz)
     times = list(islice(schedule.upcoming(after), count))
-    cron = schedule.cron
-    notes = surprises(cron) if cron else []
-    changes = {time: note for time in times if cron and (note := clock_change(cron, time))}
+    notes = surprises(schedule)
+    changes = {time: note for time in times if (note := clock_change(schedule, time))}
     if as_json:
         remarks = {"notes": notes, "clock_changes": {time.isoformat(): changes[time] for time in changes}}
         extras = {key: value for key, value in remarks.items() if value}
@@ -71,6 +90,11 @@ def explain(
         click.echo()
     for note in notes:
         say(f"Note: {note}", "yellow")
+
+
+def _as_word(name: str, value: str) -> str:
+    """An option as a schedule's text has it, where no value holds a space."""
+    return f"{name}={('_' if name == 'open_on' else 'T').join(value.split())}"
 
 
 def _print_times(times: list[datetime], zone: tzinfo, changes: dict[datetime, str], now: datetime) -> None:

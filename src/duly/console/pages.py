@@ -8,7 +8,7 @@ from duly.console import charts, queries
 from duly.console.playground import explain
 from duly.console.visit import Visit
 from duly.cron import CronError
-from duly.cron.parser import DIALECTS
+from duly.cron.dialects import DIALECTS
 from duly.errors import ConfigError, DatabaseError
 from duly.records import STATES
 

@@ -1,16 +1,16 @@
 """Explaining an expression: its meaning, its fields and its next ticks."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import islice
 from typing import get_args
 
 from duly.console.inputs import MOST_TICKS
 from duly.console.visit import Visit
 from duly.cron import Cron
-from duly.cron.notes import clock_change, surprises
-from duly.cron.parser import DIALECTS, DialectName
+from duly.cron.dialects import DIALECTS, DialectName
 from duly.schedule import Schedule
+from duly.schedule.notes import clock_change, coming_clock_changes, surprises
 
 _FIELDS = ("second", "minute", "hour", "day of month", "month", "day of week", "year")
 
@@ -39,23 +39,31 @@ def _fields(cron: Cron) -> dict[str, str]:
     return dict(zip(_FIELDS[len(padding[0]) :], words, strict=False)) if padding else {}
 
 
+def _start(visit: Visit, schedule: Schedule, from_form: bool) -> datetime:
+    """As in `duly next`, a time with no offset is in the schedule's zone."""
+    if not visit.inputs.text("from"):
+        return visit.app.now()
+    start = visit.inputs.time("from", from_form=from_form)
+    is_local = datetime.fromisoformat(visit.inputs.required("from")).tzinfo is None
+    return start.replace(tzinfo=schedule.tz).astimezone(UTC) if is_local else start
+
+
 def explain(visit: Visit, expression: str, *, from_form: bool = False) -> Explanation:
     inputs = visit.inputs
     count = inputs.count("count", 10, MOST_TICKS)
-    start = inputs.time("from", from_form=from_form) if inputs.text("from") else visit.app.now()
     zone = (inputs.text("tz") or "").strip() or None
     schedule = Schedule(
         expression, tz=zone, dialect=inputs.choice("dialect", get_args(DialectName)) or "standard"
     )
-    cron = schedule.cron
+    cron, start = schedule.cron, _start(visit, schedule, from_form)
     return Explanation(
         schedule=str(schedule),
         description=schedule.describe(),
         timezone=str(schedule.tz),
         fields=_fields(cron) if cron else {},
-        warnings=surprises(cron) if cron else [],
+        warnings=[*surprises(schedule), *coming_clock_changes(schedule, start)],
         ticks=[
-            FireTime(at, at.astimezone(schedule.tz), clock_change(cron, at) if cron else None)
+            FireTime(at, at.astimezone(schedule.tz), clock_change(schedule, at))
             for at in islice(schedule.upcoming(start), count)
         ],
     )

@@ -114,8 +114,8 @@ class Days:
 
 def _month_day_mask(field: MonthDays, length: int, first_weekday: int) -> int:
     days = [length - offset for offset in field.before_last if offset < length]
-    for day in field.nearest_weekday + (length,) * field.last_weekday:
-        if day > length:
+    for day in (*field.nearest_weekday, *(length - offset for offset in field.weekday_before_last)):
+        if not 1 <= day <= length:
             continue
         weekday = (first_weekday + day - 1) % 7
         if weekday == _SATURDAY:

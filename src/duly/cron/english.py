@@ -6,6 +6,7 @@ how the fields combine, so those words are ours.
 """
 
 from collections.abc import Sequence
+from datetime import datetime
 from functools import lru_cache
 from itertools import groupby
 
@@ -28,17 +29,25 @@ _WEEKDAY = 5, DescriptionTypeEnum.DAYOFWEEK
 
 
 def describe(pattern: Pattern, zone: Zone) -> str:
-    sentence = ", ".join([*_time_phrases(pattern), *_date_phrases(pattern.days)])
-    place = "" if zone is UTC_ZONE else f" ({'UTC' if zone.name[0] in '+-' else ''}{zone.name})"
-    return sentence[0].upper() + sentence[1:] + place
+    times = time_phrases(pattern.hours.members, pattern.minutes.members, pattern.seconds.members)
+    sentence = ", ".join([*times, *_date_phrases(pattern.days)])
+    return sentence[0].upper() + sentence[1:] + in_zone(zone)
+
+
+def in_zone(zone: Zone) -> str:
+    """What ends a sentence about local times."""
+    return "" if zone is UTC_ZONE else f" ({'UTC' if zone.name[0] in '+-' else ''}{zone.name})"
+
+
+def local_time(wall: datetime) -> str:
+    return wall.replace(tzinfo=None).isoformat(" ", "seconds" if wall.second else "minutes")
 
 
 def listed(phrases: Sequence[str]) -> str:
     return " and ".join(phrases) if len(phrases) < 3 else f"{', '.join(phrases[:-1])}, and {phrases[-1]}"
 
 
-def _time_phrases(pattern: Pattern) -> list[str]:
-    seconds, minutes, hours = pattern.seconds.members, pattern.minutes.members, pattern.hours.members
+def time_phrases(hours: tuple[int, ...], minutes: tuple[int, ...], seconds: tuple[int, ...]) -> list[str]:
     if len(seconds) * len(minutes) * len(hours) <= _MOST_TIMES_LISTED:
         clock = "{:02}:{:02}" if seconds == (0,) else "{:02}:{:02}:{:02}"
         return ["at " + listed([clock.format(h, m, s) for h in hours for m in minutes for s in seconds])]
@@ -52,9 +61,9 @@ def _time_phrases(pattern: Pattern) -> list[str]:
     elif len(seconds) == 1:
         phrases.append(_sixtieths(_MINUTE, minutes))
     else:
-        phrases.append(f"during {_counted('minute', minutes)} of the hour")
+        phrases.append(f"during {counted('minute', minutes)} of the hour")
     if hours[-1] - hours[0] >= len(hours):
-        phrases.append(f"during {_counted('hour', hours)} of the day")
+        phrases.append(f"during {counted('hour', hours)} of the day")
     elif len(hours) < 24:
         phrases.append(f"between {hours[0]:02}:00 and {hours[-1]:02}:59")
     return phrases
@@ -75,7 +84,7 @@ def _date_phrases(days: Days) -> list[str]:
     if len(days.months.members) < 12:
         # After an "or", a bare "in June" would seem to belong to the weekday alone.
         lead = "in both cases only in " if days.either else "only in "
-        phrases.append(lead + _names(_MONTH, days.months.members))
+        phrases.append(lead + month_names(days.months.members))
     if days.years != ALL_YEARS:
         phrases.append("in " + _years(days.listed_years()))
     return [phrase for phrase in phrases if phrase]
@@ -85,12 +94,14 @@ def _month_day_phrase(field: MonthDays) -> str:
     if field.plain == ALL_MONTH_DAYS.plain:
         return ""
     plain = from_mask(field.plain).members
-    phrases = [f"on {_counted('day', plain)} of the month"] if plain else []
+    phrases = [f"on {counted('day', plain)} of the month"] if plain else []
     for offset in field.before_last:
         phrase = _wording(_DAY, f"L-{offset}" if offset else "L")
         phrases.append(phrase.replace("1 days", "1 day") if offset == 1 else phrase)
     phrases += [_wording(_DAY, f"{day}W") for day in field.nearest_weekday]
-    phrases += [_wording(_DAY, "LW")] * field.last_weekday
+    for offset in field.weekday_before_last:
+        before_last = f"{offset} day{'s' * (offset > 1)} before the last day of the month"
+        phrases.append(f"on the weekday nearest {before_last}" if offset else _wording(_DAY, "LW"))
     return listed(phrases)
 
 
@@ -98,7 +109,7 @@ def _week_day_phrase(field: WeekDays) -> str:
     if field.plain == ALL_WEEK_DAYS.plain:
         return ""
     monday_first = sorted(day or 7 for day in from_mask(field.plain).members)
-    phrases = ["on " + _names(_WEEKDAY, monday_first)] if field.plain else []
+    phrases = ["on " + weekday_names(monday_first)] if field.plain else []
     phrases += [_wording(_WEEKDAY, f"{day}#{n}") for day, n in field.nth]
     phrases += [_wording(_WEEKDAY, f"{day}L") for day in field.last]
     return listed(phrases)
@@ -109,6 +120,14 @@ def _years(years: list[int]) -> str:
     if step > 1 and years == list(range(years[0], years[-1] + 1, step)):
         return f"years {step} apart from {years[0]} through {years[-1]}"
     return _numbers(years)
+
+
+def month_names(months: Sequence[int]) -> str:
+    return _names(_MONTH, months)
+
+
+def weekday_names(from_monday_as_1: Sequence[int]) -> str:
+    return _names(_WEEKDAY, from_monday_as_1)
 
 
 def _names(field: tuple[int, DescriptionTypeEnum], numbers: Sequence[int]) -> str:
@@ -122,7 +141,7 @@ def _numbers(numbers: Sequence[int]) -> str:
     return listed([" through ".join(map(str, _ends(run))) for run in _runs(numbers)])
 
 
-def _counted(noun: str, numbers: Sequence[int]) -> str:
+def counted(noun: str, numbers: Sequence[int]) -> str:
     return f"{noun}{'s' * (len(numbers) > 1)} {_numbers(numbers)}"
 
 

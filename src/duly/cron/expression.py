@@ -5,8 +5,9 @@ from datetime import tzinfo
 from functools import lru_cache, partial
 from typing import Self, cast
 
+from duly.cron.dialects import DialectName, difference_at_home
 from duly.cron.errors import CronError, invalid
-from duly.cron.parser import DialectName, check_arguments, read_pattern, unwrap
+from duly.cron.parser import MAX_LENGTH, all_fields, check_arguments, read_pattern, too_long, unwrap
 from duly.cron.pattern import Pattern
 from duly.cron.zoned import Zoned
 from duly.cron.zones import UTC_ZONE, Zone, find_zone
@@ -53,7 +54,7 @@ class Cron(Zoned):
 
     def with_timezone(self, tz: str | tzinfo | None) -> Self:
         """The same fields in another zone."""
-        return type(self)(self._expression, tz=tz, dialect=self._dialect)
+        return type(self)(self._with_dialect(), tz=tz)
 
     def describe(self) -> str:
         """What the expression means, in one English sentence."""
@@ -64,8 +65,7 @@ class Cron(Zoned):
     def __str__(self) -> str:
         """Text that reads back as an equal `Cron`, with no need to pass the zone or dialect."""
         zone = "" if self._zone is UTC_ZONE else f"CRON_TZ={self._zone.name} "
-        dialect = "" if self._dialect == "standard" else f"{self._dialect}: "
-        return f"{zone}{dialect}{self._expression}"
+        return zone + self._with_dialect()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"
@@ -82,7 +82,10 @@ class Cron(Zoned):
 
     def __reduce__(self) -> tuple[Callable[[str], Self], tuple[str]]:
         tz = self._named_zone.name if self._named_zone else None
-        return partial(type(self), tz=tz, dialect=self._dialect), (self._expression,)
+        return partial(type(self), tz=tz), (self._with_dialect(),)
+
+    def _with_dialect(self) -> str:
+        return self._expression if self._dialect == "standard" else f"{self._dialect}: {self._expression}"
 
     def _meaning(self) -> Hashable:
         walls = self._walls
@@ -95,13 +98,20 @@ def _parse(cls: type[Cron], text: str, zone: Zone | None, dialect: DialectName) 
     try:
         words, dialect, zone = unwrap(text, dialect, zone)
         pattern = read_pattern(words, dialect)
+        # Text with a prefix is the form that databases hold, so it must keep its times. `surprises` warns.
+        is_foreign = dialect != "standard" and f"{dialect}:" not in text.lower()
+        if is_foreign and (difference := difference_at_home(all_fields(words, dialect), dialect)):
+            raise CronError(difference)
     except CronError as error:
         raise invalid(text, error) from None
+    expression = " ".join(words)
+    if len(expression) > MAX_LENGTH:
+        raise too_long(expression)
     cron = object.__new__(cls)
     cron._walls = pattern
     cron._zone = zone or UTC_ZONE
     cron._named_zone = zone
-    cron._expression = " ".join(words)
+    cron._expression = expression
     cron._dialect = dialect
     cron._hash = None
     return cron

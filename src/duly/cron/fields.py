@@ -14,6 +14,7 @@ MONTH_NAMES = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
+_OTHER_SPELLINGS = {"Tuesday": "Tues", "Thursday": "Thurs"}
 
 
 class Unit:
@@ -40,7 +41,7 @@ class Unit:
         self.numbers: Mapping[str, int] = {
             spelling.upper(): n if n >= self.star[0] else n + self.size
             for n, word in enumerate(names, low)
-            for spelling in (word, word[:3])
+            for spelling in (word, word[:3], _OTHER_SPELLINGS.get(word, word))
         }
 
 
@@ -61,7 +62,7 @@ class MonthDays(NamedTuple):
     plain: int  # A mask.
     before_last: tuple[int, ...] = ()  # `L` is 0, `L-3` is 3.
     nearest_weekday: tuple[int, ...] = ()
-    last_weekday: bool = False
+    weekday_before_last: tuple[int, ...] = ()  # `LW` is 0, `L-3W` is 3.
 
 
 class WeekDays(NamedTuple):
@@ -95,20 +96,22 @@ def read_years(text: str) -> bytes:
 @lru_cache(maxsize=1024)
 def read_month_days(text: str) -> MonthDays:
     plain: list[int] = []
-    before_last, nearest_weekday, last_weekday = set(), set(), False
+    before_last, nearest_weekday, weekday_before_last = set(), set(), set()
     for item in _items(text, DAY):
         upper = item.upper()
         if upper == "L":
             before_last.add(0)
         elif upper == "LW":
-            last_weekday = True
+            weekday_before_last.add(0)
         elif upper.startswith("L-"):
-            before_last.add(_number(item[2:], 0, 30, f"day of month `{item}`: the offset"))
+            offset = read_number(upper[2:].removesuffix("W"), 0, 30, f"day of month `{item}`: the offset")
+            (weekday_before_last if upper.endswith("W") else before_last).add(offset)
         elif upper.endswith("W"):
-            nearest_weekday.add(_number(item[:-1], 1, 31, f"day of month `{item}`: the day"))
+            nearest_weekday.add(read_number(item[:-1], 1, 31, f"day of month `{item}`: the day"))
         else:
             plain += _expand(item, DAY)
-    return MonthDays(to_mask(plain), tuple(sorted(before_last)), tuple(sorted(nearest_weekday)), last_weekday)
+    special = (tuple(sorted(days)) for days in (before_last, nearest_weekday, weekday_before_last))
+    return MonthDays(to_mask(plain), *special)
 
 
 @lru_cache(maxsize=1024)
@@ -123,7 +126,7 @@ def read_week_days(text: str, unit: Unit) -> WeekDays:
         if "#" in item:
             day, _, n = item.partition("#")
             weekday = (_value(day, item, unit) - unit.low) % 7
-            nth.add((weekday, _number(n, 1, 5, f"day of week `{item}`: the week")))
+            nth.add((weekday, read_number(n, 1, 5, f"day of week `{item}`: the week")))
         elif item[-1] in "Ll":
             last.add((_value(item[:-1], item, unit) - unit.low) % 7)
         else:
@@ -168,7 +171,7 @@ def _expand(item: str, unit: Unit) -> list[int]:
 
 def _step(text: str, item: str, unit: Unit) -> int:
     try:
-        return _number(text, 1, unit.size, f"{unit.name} `{item}`: the step")
+        return read_number(text, 1, unit.size, f"{unit.name} `{item}`: the step")
     except CronError as error:
         if unit.every and text.isdigit() and int(text):
             raise CronError(f"{error}; for an even interval use `@every {int(text)}{unit.every}`") from None
@@ -177,7 +180,7 @@ def _step(text: str, item: str, unit: Unit) -> int:
 
 def _value(text: str, item: str, unit: Unit) -> int:
     if text.isdigit():
-        return _number(text, unit.low, unit.high, unit.name)
+        return read_number(text, unit.low, unit.high, unit.name)
     if text.upper() in unit.numbers:
         return unit.numbers[text.upper()]
     if re.match(r"[Hh]($|[/(])|\d*~\d*($|/)", item):
@@ -188,7 +191,7 @@ def _value(text: str, item: str, unit: Unit) -> int:
     raise CronError(f"{unit.name} `{item}` is not understood; values are {unit.hint}")
 
 
-def _number(text: str, low: int, high: int, subject: str) -> int:
+def read_number(text: str, low: int, high: int, subject: str) -> int:
     if not text.isdigit():
         raise CronError(f"{subject} must be a number in the range {low}-{high}")
     if not low <= int(text) <= high:

@@ -2,63 +2,19 @@
 
 import re
 from functools import lru_cache
-from typing import Literal, NamedTuple, cast
+from typing import cast
 
 from duly.cron import fields
 from duly.cron.days import Days
+from duly.cron.dialects import DIALECTS, DialectName, is_one_time, one_time_fields
 from duly.cron.errors import CronError
-from duly.cron.fields import (
-    HOUR,
-    MINUTE,
-    MONTH,
-    SECOND,
-    WEEKDAY,
-    WEEKDAY_FROM_ONE,
-    WEEKDAY_TO_SUNDAY,
-    Unit,
-    read_values,
-)
+from duly.cron.fields import HOUR, MINUTE, MONTH, SECOND, WEEKDAY, read_values
 from duly.cron.pattern import Pattern
-from duly.cron.zones import Zone, agreed_zone, find_zone, is_zone, zone_remedy
+from duly.cron.systemd import SHORTHANDS, event_fields
+from duly.cron.zones import UTC_ZONE, Zone, agreed_zone, find_zone, is_zone, zone_remedy
 
 MAX_LENGTH = 2000
-DialectName = Literal["standard", "quartz", "spring", "aws"]
-
-
-class Dialect(NamedTuple):
-    # For each accepted number of fields, what to put before and after them to make all seven.
-    padding: dict[int, tuple[list[str], list[str]]]
-    layout: str
-    weekday: Unit
-    both_day_fields: str  # When both are restricted: "either", "both" or "refused".
-
-
-DIALECTS = {
-    "standard": Dialect(
-        {5: (["0"], ["*"]), 6: ([], ["*"])},
-        "5 fields (minute, hour, day of month, month, day of week), or 6 with seconds first",
-        WEEKDAY,
-        "either",
-    ),
-    "quartz": Dialect(
-        {6: ([], ["*"]), 7: ([], [])},
-        "6 fields (second, minute, hour, day of month, month, day of week), or 7 with the year last",
-        WEEKDAY_FROM_ONE,
-        "both",
-    ),
-    "spring": Dialect(
-        {6: ([], ["*"])},
-        "6 fields (second, minute, hour, day of month, month, day of week)",
-        WEEKDAY_TO_SUNDAY,
-        "both",
-    ),
-    "aws": Dialect(
-        {6: (["0"], [])},
-        "6 fields (minute, hour, day of month, month, day of week, year)",
-        WEEKDAY_FROM_ONE,
-        "refused",
-    ),
-}
+_ROOM_FOR_PREFIXES = 100  # `str()` puts the zone and the dialect before the fields, and must read back.
 
 _MACROS = {
     "@yearly": "0 0 1 1 *",
@@ -69,15 +25,19 @@ _MACROS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-_ZONE_SUFFIX = r"(?i)(?<!cron)(?<!rate)(?<!\bH)\(([^()]*)\)$"  # Those three have brackets of their own.
+_ZONE_SUFFIX = r"(?i)(?<!cron)(?<!rate)(?<!\bat)(?<!\bH)\(([^()]*)\)$"  # Those have their own brackets.
+_LEAVE_OUT_THE_COMMAND = "if this is a line of a crontab, leave out the command"
 _QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019")
+
+
+def unquote(text: str) -> str:
+    text = text.strip()
+    return text[1:-1].strip() if text[:1] + text[-1:] in _QUOTES else text
 
 
 def unwrap(text: str, dialect: DialectName, zone: Zone | None) -> tuple[list[str], DialectName, Zone | None]:
     """Takes the quotes, zones and dialect prefix off `text`: gives its other words, dialect and zone."""
-    text = text.strip()
-    if text[:1] + text[-1:] in _QUOTES:
-        text = text[1:-1].strip()
+    text = unquote(text)
     if text.endswith(")") and (suffix := re.search(_ZONE_SUFFIX, text)):
         text, zone = text[: suffix.start()], agreed_zone(find_zone(suffix[1]), zone)
     words = text.split()
@@ -91,7 +51,9 @@ def unwrap(text: str, dialect: DialectName, zone: Zone | None) -> tuple[list[str
         else:
             break
         del words[0]
-    if len(words) > 1 and words[-1][0] not in "0123456789*?" and _ends_in_zone(words, DIALECTS[dialect]):
+    if dialect == "systemd":
+        return _unwrap_event(words, zone)
+    if len(words) > 1 and words[-1][0] not in "0123456789*?" and _ends_in_zone(words, dialect):
         zone = agreed_zone(find_zone(words.pop()), zone)
     if words and words[0][:5].lower() == "cron(" and words[-1].endswith(")"):
         if dialect != "aws":
@@ -100,20 +62,36 @@ def unwrap(text: str, dialect: DialectName, zone: Zone | None) -> tuple[list[str
     return words, dialect, zone
 
 
-def _ends_in_zone(words: list[str], dialect: Dialect) -> bool:
+def _unwrap_event(words: list[str], zone: Zone | None) -> tuple[list[str], DialectName, Zone | None]:
+    words = re.sub(r"(?i)^OnCalendar ?=", "", " ".join(words)).split()
+    last = words[-1] if len(words) > 1 else ""
+    if is_zone(last) or (last[:1].isalpha() and re.split(r"\W", last)[0].upper() not in WEEKDAY.numbers):
+        zone = agreed_zone(find_zone(words.pop()), zone)
+    if words and re.fullmatch(r"@[0-9]+", words[-1]):  # A Unix time.
+        zone = agreed_zone(UTC_ZONE, zone)
+    return words, "systemd", zone
+
+
+def _ends_in_zone(words: list[str], dialect: str) -> bool:
     """Whether the last word is meant as a zone, even a misspelt one, and not as a field."""
-    last = words[-1]
+    last, sizes = words[-1], DIALECTS[dialect].padding
     if last[:3].upper() in WEEKDAY.numbers:
         return False
     if last[0] in "+-":
-        return len(words) > min(dialect.padding) or words[0].startswith("@")
+        return len(words) > min(sizes) or words[0].startswith("@") or is_one_time(words)
+    if dialect == "standard" and _ends_in_command(words) and not is_zone(last):
+        return False
     if re.match(r"[A-Za-z]{2,}/[A-Za-z]", last) or is_zone(last):
         return True
-    return last[0].isalpha() and (len(words) > max(dialect.padding) or words[0].lower() in _MACROS)
+    return last[0].isalpha() and (len(words) == max(sizes) + 1 or words[0].lower() in _MACROS)
 
 
 def all_fields(words: list[str], dialect: str) -> list[str]:
     """The seven fields, from second to year, that a macro or a dialect's words stand for."""
+    if dialect == "systemd":
+        return event_fields(words)
+    if dialect == "aws" and is_one_time(words):
+        return one_time_fields(words)
     if len(words) == 1 and words[0].lower() in _MACROS:
         return ["0", *_MACROS[words[0].lower()].split(), "*"]
     padding = DIALECTS[dialect].padding.get(len(words))
@@ -123,7 +101,10 @@ def all_fields(words: list[str], dialect: str) -> list[str]:
 
 
 def read_pattern(words: list[str], dialect: str) -> Pattern:
-    second, minute, hour, day, month, weekday, year = all_fields(words, dialect)
+    written, rules = all_fields(words, dialect), DIALECTS[dialect]
+    second, minute, hour, day, month, weekday, year = (
+        map(rules.respell, written, rules.units) if rules.respell else written
+    )
     try:
         return Pattern(
             read_values(second, SECOND),
@@ -135,10 +116,19 @@ def read_pattern(words: list[str], dialect: str) -> Pattern:
         raise CronError(f"{error}{_about_sixth_word(words, dialect)}") from None
 
 
+def _ends_in_command(words: list[str]) -> bool:
+    """Whether a path or a program's arguments follow five fields, as in a crontab."""
+    rest = " ".join(words[5:])
+    names_a_weekday = rest[:3].upper() in WEEKDAY.numbers
+    return not names_a_weekday and bool(re.match(r"[.~]?/[A-Za-z]|[A-Za-z_]\S*( |\.[a-z])", rest))
+
+
 def _about_sixth_word(words: list[str], dialect: str) -> str:
     """A hint for when five good fields were followed by something that made them read as six."""
     if dialect != "standard" or len(words) != 6:
         return ""
+    if _ends_in_command(words):
+        return f"; {_LEAVE_OUT_THE_COMMAND}"
     if re.match(r"\d{4}", words[-1]):
         return '; if the last field is a year, name the dialect: "aws"'
     if re.fullmatch(r"[A-Za-z_]{3,}", words[-1]) and words[-1][:3].upper() not in WEEKDAY.numbers:
@@ -171,7 +161,7 @@ def _read_days(day: str, month: str, weekday: str, year: str, dialect: str) -> D
 
 
 def _why_not_fields(words: list[str], dialect: str) -> str:
-    first = words[0].lower() if words else ""
+    text, first = " ".join(words), words[0].lower() if words else ""
     if first in ("@every", "disabled"):
         return f"`{first}` is not a cron expression; pass it to `Schedule`, which takes both"
     if first == "@reboot":
@@ -180,11 +170,21 @@ def _why_not_fields(words: list[str], dialect: str) -> str:
         return f"only a time zone may follow `{first}`"
     if first.startswith("@"):
         return f"unknown macro `{words[0]}`; use {', '.join(_MACROS)} or `@every 1h30m`"
-    if f"@{first}" in _MACROS or first == "every":
-        return f"it lacks an `@`; write `@{' '.join(words)}`"
+    if f"@{first}" in _MACROS or re.fullmatch(r"(?i)every( ?[\d.]+ ?[dhms])+", text):
+        return f"it lacks an `@`; write `@{text}`"
     if first.startswith("rate("):
-        return "write a rate as an interval, such as `@every 5m`"
+        return 'a rate is an interval, such as `@every 5m`; `Schedule` reads it with the dialect "aws"'
+    if is_one_time(words):
+        return '`at(...)` is how AWS writes a single time; name the dialect: "aws"'
+    if re.search(r"(?i)rrule|freq=|dtstart", text):
+        return "a recurrence rule is not a cron expression; pass it to `Schedule`, which takes both"
+    if first in ("every", "each", "at", "on"):
+        return "duly does not read English; write an expression, such as `0 9 * * *` for every day at 09:00"
+    if text.lower() in SHORTHANDS or re.search(r"(?i)^OnCalendar|[\d*]:[\d*]|\*-\*", " ".join(words[:3])):
+        return 'if this is a calendar event from a systemd timer, name the dialect: "systemd"'
     reason = f"expected {DIALECTS[dialect].layout}, but found {len(words)}"
+    if _ends_in_command(words):
+        return f"{reason}; {_LEAVE_OUT_THE_COMMAND}"
     fitting = [f'"{name}"' for name, other in DIALECTS.items() if len(words) in other.padding]
     return f"{reason}; for that many, name the dialect: {' or '.join(fitting)}" if fitting else reason
 
@@ -193,7 +193,11 @@ def check_arguments(text: str, dialect: str) -> None:
     """Refuses what is not worth reading."""
     if not isinstance(text, str):
         raise TypeError(f"a cron expression is text, such as '0 6 * * *', not {text!r}")
-    if len(text) > MAX_LENGTH:
-        raise CronError(f"invalid cron expression: {len(text):,} characters is over the limit of 2,000")
+    if len(text) > MAX_LENGTH + _ROOM_FOR_PREFIXES:
+        raise too_long(text)
     if dialect not in DIALECTS:
         raise CronError(f"unknown dialect `{dialect}`; use one of {', '.join(DIALECTS)}")
+
+
+def too_long(text: str) -> CronError:
+    return CronError(f"invalid cron expression: {len(text):,} characters is over the limit of {MAX_LENGTH:,}")

@@ -9,7 +9,7 @@ from duly.cron.days import EVERY_DAY
 from duly.cron.pattern import Pattern
 from duly.cron.timeline import Timeline
 from duly.cron.zones import SECOND, Span, Zone
-from duly.schedule.intervals import EPOCH, epoch_second, last_second_before
+from duly.schedule.intervals import EPOCH, Interval, epoch_second, last_second_before
 
 # Which way each `if_closed` moves a tick, in days.
 SHIFTS = {"skip": 0, "next": 1, "previous": -1}
@@ -21,11 +21,14 @@ _DAY_SECONDS = 86400
 _EPOCH_DAY = EPOCH.toordinal()
 _LAST_DAY = date.max.toordinal()
 
+# Gives the nearest day that has ticks before the calendar moves any, from a day on in a direction.
+_DaySearch = Callable[[int, int], int | None]
+
 
 def _never_opens(day: int) -> CronError:
     return CronError(
         f"the calendar never opens for this schedule: `open_on` allows no tick within {_HORIZON_YEARS} "
-        f"years of {date.fromordinal(day)}; it must return true for an open day"
+        f"years of {date.fromordinal(min(max(day, 1), _LAST_DAY))}; it must return true for an open day"
     )
 
 
@@ -39,7 +42,7 @@ class Calendar:
         self.shift = SHIFTS[if_closed]
 
     def is_open(self, day: int) -> bool:
-        return bool(self._open_on(date.fromordinal(day)))
+        return 1 <= day <= _LAST_DAY and bool(self._open_on(date.fromordinal(day)))
 
     def nearest_open(self, day: int, step: int) -> int | None:
         return next(filter(self.is_open, _days_from(day, step)), None)
@@ -48,6 +51,29 @@ class Calendar:
         """The closed days whose ticks move to the open `day`."""
         neighbours = _days_from(day - self.shift, -self.shift) if self.shift else ()
         return takewhile(lambda other: not self.is_open(other), neighbours)
+
+    def firing_day(self, matching_day: _DaySearch, start: int, step: int) -> int | None:
+        """The nearest day, from `start` on in the direction of `step`, on which ticks land."""
+        day = self._landing_day(matching_day, start, step)
+        # A calendar may begin or end. Only one that lets nothing through, either way, is a mistake.
+        if day is None and matching_day(start, step) and not self._landing_day(matching_day, start, -step):
+            raise _never_opens(start)
+        return day
+
+    def _landing_day(self, matching_day: _DaySearch, start: int, step: int) -> int | None:
+        if not self.shift:
+            first = day = matching_day(start, step)
+            while first and day and abs(day - first) < _HORIZON_DAYS:
+                if self.is_open(day):
+                    return day
+                day = matching_day(day + step, step)
+            return None
+        if self.shift == step:  # Ticks of the closed days just behind `start` are still to come.
+            source: int | None = start - step * sum(1 for _ in self.moved_onto(start))
+        else:  # Ticks of the closed days just ahead have moved behind it.
+            source = self.nearest_open(start, step)
+        source = source and matching_day(source, step)
+        return source and self.nearest_open(source, self.shift)
 
 
 def _days_from(day: int, step: int) -> range:
@@ -95,32 +121,12 @@ class OpenPattern:
         if wall is None:
             return None
         today = wall.toordinal()
-        day = self._firing_day(today, step)
+        day = self._calendar.firing_day(self._matching_day, today, step)
         if day is None:
-            # A calendar may begin or end. Only one that lets nothing through, either way, is a mistake.
-            if self._matching_day(today, step) and not self._firing_day(today, -step):
-                raise _never_opens(today)
             return None
         if day == today:
             return wall
         return self._daily.after(_last_moment(day - 1)) if step > 0 else self._daily.before(_last_moment(day))
-
-    def _firing_day(self, start: int, step: int) -> int | None:
-        """The nearest day, from `start` on in the direction of `step`, on which ticks land."""
-        calendar = self._calendar
-        if not calendar.shift:
-            first = day = self._matching_day(start, step)
-            while first and day and abs(day - first) < _HORIZON_DAYS:
-                if calendar.is_open(day):
-                    return day
-                day = self._matching_day(day + step, step)
-            return None
-        if calendar.shift == step:  # Ticks of the closed days just behind `start` are still to come.
-            source: int | None = start - step * sum(1 for _ in calendar.moved_onto(start))
-        else:  # Ticks of the closed days just ahead have moved behind it.
-            source = calendar.nearest_open(start, step)
-        source = source and self._matching_day(source, step)
-        return source and calendar.nearest_open(source, calendar.shift)
 
     def _matching_day(self, start: int, step: int) -> int | None:
         if not 1 <= start <= _LAST_DAY:
@@ -142,14 +148,15 @@ class OpenInterval(Timeline):
     instants, in seconds from the epoch, that share a local date and an offset.
     """
 
-    __slots__ = ("_calendar", "_period", "_zone")
+    __slots__ = ("_calendar", "_origin", "_period", "_zone")
 
     # A margin at each end of time keeps every neighbouring date representable.
     _FIRST = (4 - _EPOCH_DAY) * _DAY_SECONDS
     _LAST = (_LAST_DAY - 3 - _EPOCH_DAY) * _DAY_SECONDS
 
-    def __init__(self, period: int, zone: Zone, calendar: Calendar) -> None:
-        self._period, self._zone, self._calendar = period, zone, calendar
+    def __init__(self, interval: Interval, zone: Zone, calendar: Calendar) -> None:
+        self._period, self._origin = interval.seconds, interval.origin
+        self._zone, self._calendar = zone, calendar
 
     def next_after(self, t: datetime) -> datetime | None:
         return self._nearest(max(epoch_second(t) + 1, self._FIRST), 1)
@@ -210,7 +217,8 @@ class OpenInterval(Timeline):
                 yield _shifted(self._multiples(_stretch(span, closed)), distance)
 
     def _multiples(self, seconds: range) -> range:
-        return range(seconds.start + -seconds.start % self._period, seconds.stop, self._period)
+        first = seconds.start + (self._origin - seconds.start) % self._period
+        return range(first, seconds.stop, self._period)
 
 
 def _stretch(span: Span, day: int) -> range:

@@ -39,11 +39,11 @@ def last_second_before(t: datetime) -> int:
 
 
 class Interval(Timeline):
-    """Every multiple of a period, counted from the Unix epoch so that all processes agree."""
+    """Every multiple of a period from a start, or else from the Unix epoch, so that all processes agree."""
 
-    __slots__ = ("seconds",)
+    __slots__ = ("origin", "seconds", "start")
 
-    def __init__(self, period: timedelta) -> None:
+    def __init__(self, period: timedelta, start: datetime | None = None) -> None:
         if period < SECOND or period.microseconds:
             raise CronError(
                 f"an interval must be whole seconds and at least 1, not {period.total_seconds():g}; "
@@ -52,33 +52,42 @@ class Interval(Timeline):
         self.seconds = period // SECOND
         if self.seconds > _LAST_SECOND:
             raise CronError("that interval ends after the year 9999; to switch it off, write `disabled`")
+        self.start = start
+        self.origin = epoch_second(start) if start else 0
+
+    def counted_from(self, start: datetime | None) -> "Interval":
+        return Interval(SECOND * self.seconds, start)
 
     def next_after(self, t: datetime) -> datetime | None:
-        second = (max(epoch_second(t), _FIRST_SECOND - 1) // self.seconds + 1) * self.seconds
+        second = self._at_or_before(max(epoch_second(t), _FIRST_SECOND - 1)) + self.seconds
         return EPOCH + SECOND * second if second <= _LAST_SECOND else None
 
     def prev_before(self, t: datetime) -> datetime | None:
-        second = min(last_second_before(t), _LAST_SECOND) // self.seconds * self.seconds
+        second = self._at_or_before(min(last_second_before(t), _LAST_SECOND))
         return EPOCH + SECOND * second if second >= _FIRST_SECOND else None
 
     def count(self, a: datetime, b: datetime) -> int:
         start, end = max(epoch_second(a), _FIRST_SECOND - 1), min(epoch_second(b), _LAST_SECOND)
-        return max(end // self.seconds - start // self.seconds, 0)
+        return max((self._at_or_before(end) - self._at_or_before(start)) // self.seconds, 0)
 
     def describe(self) -> str:
         parts = [f"{n} {_UNITS[unit][0]}{'s' * (n > 1)}" for n, unit in self._parts()]
         length = parts[0].removeprefix("1 ") if len(parts) == 1 else " ".join(parts)
         # A period that divides the hour starts where anyone would guess.
-        return f"Every {length}" + (", counted from 1970-01-01 00:00 UTC" if 3600 % self.seconds else "")
+        from_epoch = not self.start and 3600 % self.seconds
+        return f"Every {length}" + (", counted from 1970-01-01 00:00 UTC" if from_epoch else "")
 
     def __str__(self) -> str:
         return "@every " + "".join(f"{n}{unit}" for n, unit in self._parts())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Interval) and self.seconds == other.seconds
+        return isinstance(other, Interval) and (self.seconds, self.origin) == (other.seconds, other.origin)
 
     def __hash__(self) -> int:
         return self.seconds
+
+    def _at_or_before(self, second: int) -> int:
+        return second - (second - self.origin) % self.seconds
 
     def _parts(self) -> list[tuple[int, str]]:
         parts, left = [], self.seconds

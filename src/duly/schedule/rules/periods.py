@@ -1,0 +1,66 @@
+"""Which days of a year lie in the periods that FREQ and INTERVAL step through, as masks."""
+
+from datetime import date
+from functools import lru_cache
+from typing import Protocol
+
+from duly.schedule.rules.days import months_of, week_start, year_like
+from duly.schedule.rules.parts import Parts
+
+
+class Periods(Protocol):
+    def in_year(self, year: int, first_day: int) -> int:
+        """A mask, which may run on past the year's end."""
+
+
+class DayCycle:
+    """A mask of `length` days, repeated for ever before and after the day `origin`."""
+
+    __slots__ = ("_length", "_origin", "_repeated")
+
+    def __init__(self, mask: int, length: int, origin: int) -> None:
+        self._repeated, self._length, self._origin = _repeated(mask, length), length, origin
+
+    def in_year(self, year: int, first_day: int) -> int:
+        return self._repeated >> (first_day - self._origin) % self._length
+
+
+@lru_cache(maxsize=256)
+def _repeated(mask: int, length: int) -> int:
+    """Long enough for a year to start anywhere in the first cycle."""
+    covered = length
+    while covered < length + 366:
+        mask |= mask << covered
+        covered *= 2
+    return mask
+
+
+class _MonthCycle:
+    """`width` months out of every `length`, from the month `origin`, counted from January of year 0."""
+
+    __slots__ = ("_length", "_origin", "_width")
+
+    def __init__(self, width: int, length: int, origin: int) -> None:
+        self._width, self._length, self._origin = width, length, origin
+
+    def in_year(self, year: int, first_day: int) -> int:
+        first = (self._origin - year * 12) % self._length
+        return _months(year_like(year), first, min(self._length, 12), self._width) if first < 12 else 0
+
+
+@lru_cache(maxsize=8192)
+def _months(year: int, first: int, step: int, width: int) -> int:
+    months = months_of(year)
+    chosen = [month for start in range(first, 12, step) for month in months[start : start + width]]
+    return sum(((1 << len(month)) - 1) << (month.start - months[0].start) for month in chosen)
+
+
+def whole_day_periods(parts: Parts, start: date) -> Periods:
+    """For a frequency of a day or longer."""
+    if parts.freq == "DAILY":
+        return DayCycle(1, parts.interval, start.toordinal())
+    if parts.freq == "WEEKLY":
+        return DayCycle(0b1111111, 7 * parts.interval, week_start(start.toordinal(), parts.wkst))
+    if parts.freq == "MONTHLY":
+        return _MonthCycle(1, parts.interval, start.year * 12 + start.month - 1)
+    return _MonthCycle(12, 12 * parts.interval, start.year * 12)

@@ -1,0 +1,164 @@
+"""`Rule`: DTSTART, RRULE, RDATE and EXDATE in a zone, as a value."""
+
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time
+
+from duly.cron import CronError
+from duly.cron.timeline import Timeline
+from duly.cron.zones import SECOND, UTC_ZONE, Zone, agreed_zone, find_zone
+from duly.schedule.calendars import Calendar
+from duly.schedule.intervals import EPOCH, epoch_second
+from duly.schedule.rules.clock import RuleClock, stretch_at
+from duly.schedule.rules.expansion import LAST_WALL, expand
+from duly.schedule.rules.lines import Lines, Time
+from duly.schedule.rules.parts import Parts, write_time
+from duly.schedule.rules.walls import DAY, Amended, OpenWalls, RuleWalls, Walls, from_wall, to_wall
+
+_NO_START = (
+    "it has no start; add a line such as `DTSTART:20270302T090000`, or give one such as `start=2027-03-02`"
+)
+
+
+class Rule(RuleClock):
+    """Two are equal when their text is. `start` stands in for a missing DTSTART.
+
+    Times in `dtstart`, `rdates` and `exdates` are naive and local. A date in `exdates` is a whole day.
+    """
+
+    __slots__ = ("dtstart", "exdates", "parts", "rdates", "took_start")
+
+    def __init__(self, text: str, zone: Zone | None, start: date | None) -> None:
+        try:
+            self._read(Lines(text), zone, start)
+        except CronError as error:
+            raise CronError(f"invalid recurrence rule: {error}") from None
+
+    def _read(self, lines: Lines, zone: Zone | None, start: date | None) -> None:
+        zone = agreed_zone(lines.zone, zone)
+        first = lines.start or _as_dtstart(start, zone)
+        self._zone = zone = agreed_zone(first.zone, zone) or UTC_ZONE
+        self.took_start = lines.start is None
+        self.dtstart = _at(first.local, time.min)
+        self.parts = lines.parts
+        self.rdates: tuple[datetime, ...] = ()
+        self.exdates: tuple[date, ...] = ()
+        rule, removed = self._expand(lines.parts) if lines.parts else (None, list[range]())
+        walls: Walls | None = rule
+        if not walls or removed or lines.rdates or lines.exdates:
+            walls = self._amend(rule, removed, lines)
+            if walls.at_or_after(0) is None:
+                raise CronError("it can never match, as no time is left after `EXDATE` and `UNTIL`")
+        super().__init__(walls, zone)
+
+    def _expand(self, parts: Parts) -> tuple[RuleWalls, list[range]]:
+        """The RRULE's wall times, and any spans of them that come after UNTIL."""
+        last_wall, removed = LAST_WALL, []
+        if parts.until:
+            last_wall, removed = self._read_until(parts, parts.until)
+        rule = expand(parts, self.dtstart, last_wall)
+        if rule.at_or_after(0) is None:
+            reach = "between `DTSTART` and `UNTIL`" if parts.until else "from `DTSTART` on"
+            raise CronError(f"it can never match, as no time {reach} fits all of `{str(parts)[:200]}`")
+        return rule, removed
+
+    def _read_until(self, parts: Parts, until: date) -> tuple[int, list[range]]:
+        if until.year == 9999 and until.month == 12:  # A common way to say "for ever".
+            self.parts = parts._replace(until=None)
+            return LAST_WALL, []
+        local = _at(until, time(23, 59, 59))
+        second = epoch_second(local) if local.tzinfo else self._second(local, self._zone)
+        if second < self._second(self.dtstart, self._zone):
+            raise CronError(f"`UNTIL={write_time(until)}` is before `DTSTART`")
+        if not local.tzinfo:
+            self.parts = parts._replace(until=EPOCH + SECOND * second)
+        start, _, shifts = stretch_at(self._zone, second)
+        if not shifts:  # In a second pass, the whole of the first is over.
+            return start - 1 + stretch_at(self._zone, start - 1).shifts[0], []
+        # Skipped times are earlier on the wall than those just after the jump, but may fire later.
+        return second + shifts[0], [range(second + skipped + 1, start + shifts[0]) for skipped in shifts[1:]]
+
+    def _amend(self, rule: RuleWalls | None, removed: list[range], lines: Lines) -> Walls:
+        days = {entry.local for entry in lines.exdates if not isinstance(entry.local, datetime)}
+        # Each as the wall times that come to it, the clock's own first.
+        instants = {self._walls_of(entry) for entry in lines.exdates if entry.local not in days} - {()}
+        excluded = {walls[0] for walls in instants}
+        added = set(map(self._added_wall, lines.rdates))
+        self.rdates = tuple(map(from_wall, sorted(added)))
+        self.exdates = (*sorted(days), *map(from_wall, sorted(excluded)))
+        if rule is None:
+            added.add(self._added_wall(Time(self.dtstart, None)))
+        removed += [range(day * DAY, (day + 1) * DAY) for day in map(date.toordinal, days)]
+        removed += [range(wall, wall + 1) for walls in instants for wall in walls]
+        return Amended(rule, removed, [w for w in added - excluded if from_wall(w).date() not in days])
+
+    def _added_wall(self, entry: Time) -> int:
+        if walls := self._walls_of(entry):
+            return walls[0]
+        raise CronError(
+            f"RDATE `{write_time(entry.local)}` is in the second pass of a repeated hour in "
+            f"{self._zone.name}, where a rule has no ticks; give another time"
+        )
+
+    def _walls_of(self, entry: Time) -> tuple[int, ...]:
+        zone = entry.zone if entry.zone and isinstance(entry.local, datetime) else self._zone
+        second = self._second(_at(entry.local, self.dtstart.time()), zone)
+        return tuple([second + shift for shift in stretch_at(self._zone, second).shifts])
+
+    @staticmethod
+    def _second(local: datetime, zone: Zone) -> int:
+        """Python reads a skipped or repeated time as the RFC does."""
+        return to_wall(local) - (zone.tzinfo.utcoffset(local) or 0 * SECOND) // SECOND - to_wall(EPOCH)
+
+    @property
+    def first_instant(self) -> datetime:
+        """When DTSTART is."""
+        return EPOCH + SECOND * self._second(self.dtstart, self._zone)
+
+    def through(self, calendar: Calendar) -> Timeline:
+        return RuleClock(OpenWalls(self._walls, calendar), self._zone)
+
+    def describe(self) -> str:
+        from duly.schedule.rules.english import describe
+
+        return describe(self)
+
+    def __str__(self) -> str:
+        days = [day for day in self.exdates if not isinstance(day, datetime)]
+        lines = [
+            self._line("DTSTART", [self.dtstart]),
+            f"RRULE:{self.parts}" if self.parts else "",
+            self._line("RDATE", self.rdates),
+            self._line("EXDATE", self.exdates[len(days) :]),
+            f"EXDATE;VALUE=DATE:{','.join(map(write_time, days))}" if days else "",
+        ]
+        return " ".join(filter(None, lines))
+
+    def _line(self, name: str, times: Iterable[date]) -> str:
+        zone = self._zone.name
+        values = ",".join(write_time(time) + "Z" * (zone == "UTC") for time in times)
+        tzid = "" if zone == "UTC" else f';TZID="{zone}"' if ":" in zone else f";TZID={zone}"
+        return values and f"{name}{tzid}:{values}"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rule) and (self is other or str(self) == str(other))
+
+    def __hash__(self) -> int:
+        return hash((self.dtstart, self._zone.name, self.parts and self.parts[:-3]))
+
+
+def _at(local: date, default: time) -> datetime:
+    return local if isinstance(local, datetime) else datetime.combine(local, default)
+
+
+def _as_dtstart(start: date | None, zone: Zone | None) -> Time:
+    """`start` on the clock of the named zone, or else of its own."""
+    if start is None:
+        raise CronError(_NO_START)
+    if not 1 < start.year < 9999:
+        raise CronError(f"start `{start}` is outside the years 2 to 9998")
+    if not isinstance(start, datetime) or start.tzinfo is None:
+        return Time(start, None)
+    zone = zone or find_zone(start.tzinfo)
+    if start.tzinfo is not zone.tzinfo:
+        start = start.astimezone(UTC).astimezone(zone.tzinfo)
+    return Time(start.replace(tzinfo=None, fold=0), zone)
