@@ -56,6 +56,44 @@ def test_other_kinds_of_schedule(duly):
     assert friday.json["times"][0] == "2027-01-29T12:00:00+00:00"
 
 
+def test_rules_bounds_and_calendars(duly):
+    def days(*args):
+        return [time[5:10] for time in duly("next", *args, "--from", "2027-01-01", "--json").json["times"]]
+
+    assert days("FREQ=WEEKLY;INTERVAL=2", "--start", "2027-03-02 09:00", "--times", 2) == ["03-02", "03-16"]
+    assert days(
+        "0 18 L * * start=2027-05-01", "--open-on", "GB-ENG", "--if-closed", "previous", "--end", "2027-06-30"
+    ) == ["05-28", "06-30"]
+    assert days("Mon *-*~07/1", "--dialect", "systemd", "-n", 1) == ["01-25"]
+    assert days("aws: at(2027-11-20T13:00:00)") == ["11-20"]
+
+
+def test_an_event_from_standard_input():
+    lines = [
+        "BEGIN:VEVENT",
+        "DTSTART;TZID=Europe/Paris:20270327T023000",
+        "RRULE:FREQ=DAILY",
+        "END:VEVENT",
+        "",
+    ]
+    command = [sys.executable, "-m", "duly", "next", "-", "--from", "2027-03-01", "--times", "2"]
+    out = subprocess.check_output(command, input="\r\n".join(lines).encode("utf-8-sig")).decode()
+    for expected in ("2027-03-28 03:30 CEST", "moved from 02:30", "no later fire times"):
+        assert expected in out
+
+
+def test_check_warns_about_every_kind_of_schedule(duly):
+    specs = ["DTSTART:20200131 RRULE:FREQ=MONTHLY", "@daily end=2020-01-01", "quartz: 0 0 0 1 JAN/3 ?"]
+    tasks = (f"app.local({spec!r}, name='task{n}')(lambda: None)" for n, spec in enumerate(specs))
+    Path("shop.py").write_text("\n".join(["from duly import App", "app = App('shop')", *tasks]))
+    result = duly("check", "shop.py", "--strict")
+    assert result.status == 1
+    assert "Every month, on the 31st day of the month" in result.out
+    assert " ended " in result.out and "task1" not in result.err
+    for warning in ("task0: Day 31 is skipped", "task2: Quartz ignores"):
+        assert warning in result.err
+
+
 @pytest.mark.parametrize(
     ("args", "expected"),
     [
@@ -67,6 +105,9 @@ def test_other_kinds_of_schedule(duly):
         (["next", "@daily", "--dialect", "jenkins"], "quartz"),
         (["next", "\x1b[2J * * * *"], "\\x1b[2J"),
         (["next", "0", "9", "a.txt", "a.txt", "a.txt"], "put the expression in quotes"),
+        (["next", "RRULE:FREQ=DAILY"], "it has no start"),
+        (["next", "@daily", "--start", "soon"], "start `soon` is not a date"),
+        (["next", "@daily", "--open-on", "Atlantis"], "unknown calendar"),
         (["next"], "Missing argument"),
         (["nxt"], "did you mean `next`?"),
     ],

@@ -1,5 +1,6 @@
 """Ticks on closed days."""
 
+import sys
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice
 from random import Random
@@ -120,3 +121,67 @@ def test_the_ends_of_time(spec, if_closed):
     assert list(islice(schedule.upcoming(start), 5)) == early[::-1][:5]
     assert schedule.count(utc(9999, 12, 10), end) == len(late) > 5
     assert schedule.count(start, utc(1, 1, 20, 5)) == len(early) > 5
+
+
+@pytest.mark.parametrize(
+    ("name", "calendar"),
+    [
+        ("US", holidays.US()),
+        ("gb-sct", holidays.UK(subdiv="SCT")),
+        ("NYSE", holidays.NYSE()),
+        ("CN", holidays.CN()),  # Some of its weekends are working days.
+        ("IL", holidays.IL()),  # Its weekend is Friday and Saturday.
+        ("NZ-South Canterbury", holidays.NZ(subdiv="South Canterbury")),
+    ],
+)
+def test_a_named_calendar_is_that_of_the_holidays_package(name, calendar):
+    stored = Schedule(str(Schedule("@daily", open_on=name)))
+    expected = list(filter(calendar.is_working_day, dates(date(2021, 1, 2), date(2025, 1, 1))))
+    assert [tick.date() for tick in stored.between(utc(2021, 1, 1), utc(2025, 1, 1))] == expected
+
+
+def test_the_last_working_day():
+    schedule = Schedule("0 18 L * *", open_on="GB-ENG", if_closed="previous")
+    assert schedule.next_after(utc(2027, 5, 1)) == utc(2027, 5, 28, 18)  # The 31st is a bank holiday.
+    assert (schedule.open_on, schedule.calendar_is_code) == ("GB-ENG", False)
+
+
+@pytest.mark.parametrize(
+    ("spec", "name", "said"),
+    [
+        ("@daily", "weekday", "did you mean `weekdays`"),
+        ("@daily", "Atlantis", "unknown calendar `Atlantis`"),
+        ("@daily", "MON", "unknown calendar `MON`"),
+        ("@daily", "", "unknown calendar"),
+        ("@daily", "GB-XXX", "ENG, NIR, SCT, WLS"),
+        ("@daily", "NYSE-", "use `NYSE` alone"),
+        ("0 0 * * SUN", "weekdays", "never match"),
+        ("DTSTART:20270102 RRULE:FREQ=WEEKLY;COUNT=3", "weekdays", "never match"),
+        ("@every 7d start=2027-01-02", "weekdays", "never match"),
+        ("@every 400d", "weekdays", "at most `366d`"),
+    ],
+)
+def test_a_wrong_name_is_refused_at_once(spec, name, said):
+    with pytest.raises(CronError) as caught:
+        Schedule(spec, open_on=name)
+    assert said in str(caught.value)
+
+
+def test_without_the_holidays_package(monkeypatch):
+    monkeypatch.setitem(sys.modules, "holidays.registry", None)
+    assert Schedule("@daily", open_on="WeekDays").next_after(NOW) == utc(2027, 1, 4)
+    with pytest.raises(CronError, match="`pip install holidays`"):
+        Schedule("@daily", open_on="PT")
+
+
+def test_stored_text_gets_its_calendar_function_back():
+    declared = Schedule("@every 1h", tz="Asia/Tokyo", open_on=weekdays, if_closed="next")
+    assert declared.calendar_is_code
+    assert Schedule(str(declared)).with_calendar_of(declared) == declared
+    for text, tz in [("@every 2h", "Asia/Tokyo"), ("@daily", None), ("@every 2h start=2027-01-01", None)]:
+        expected = Schedule(text, tz=tz, open_on=weekdays, if_closed="next")
+        assert Schedule(text).with_calendar_of(declared) == expected
+    for unchanged in (Schedule("disabled"), Schedule("@daily", open_on="US")):
+        assert unchanged.with_calendar_of(declared) is unchanged
+    for other in (None, Schedule("@hourly"), Schedule("@hourly", open_on="US")):
+        assert Schedule("@daily").with_calendar_of(other) == Schedule("@daily")

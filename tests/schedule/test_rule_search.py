@@ -77,13 +77,12 @@ def test_around_a_clock_change_with_every_kind_of_line(tz, change):
         lines = [f"DTSTART;TZID={tz}:{stamp(start)}", f"RRULE:{text};UNTIL={stamp(until)}Z"]
         lines += [f"RDATE:{stamp(t)}Z" for t in added] + [f"EXDATE:{stamp(t)}Z" for t in removed]
         expected = sorted((fires | set(map(seconds, added))) - set(map(seconds, removed)))
-        if (fires and expected) or until.year == 9000:
-            assert_agrees(
-                rng, Schedule(str(Schedule("\n".join(lines)))), expected, change, rng.choice([2, 0.1]) * DAY
-            )
+        try:
+            schedule = Schedule("\n".join(lines))
+        except CronError as error:
+            assert "never match" in str(error) and not (fires and expected), lines
         else:
-            with pytest.raises(CronError, match="never match"):
-                Schedule("\n".join(lines))
+            assert_agrees(rng, Schedule(str(schedule)), expected, change, rng.choice([2, 0.1]) * DAY)
 
 
 @pytest.mark.parametrize("if_closed", ["skip", "next", "previous"])

@@ -60,16 +60,11 @@ def _examine(target: Target, now: datetime) -> list[_Checked]:
         info, entry = declared[name], entries.get(name)
         schedule = entry.schedule if entry else Schedule(info.schedule) if info.schedule else None
         if info.schedule not in notes:  # By text, since `*/7` gets a note and its equal as a list does not.
-            notes[info.schedule] = _notes(schedule, now) if schedule else []
+            notes[info.schedule] = (
+                [*surprises(schedule), *coming_clock_changes(schedule, now)] if schedule else []
+            )
         checked.append(_Checked(info, entry, schedule, notes[info.schedule]))
     return checked
-
-
-def _notes(schedule: Schedule, now: datetime) -> list[str]:
-    notes = [*surprises(schedule), *coming_clock_changes(schedule, now)]
-    if schedule.enabled and schedule.next_after(now) is None:
-        notes.append("It has ended: there are no ticks to come.")
-    return notes
 
 
 def _print(checked: list[_Checked], now: datetime) -> None:
@@ -78,7 +73,7 @@ def _print(checked: list[_Checked], now: datetime) -> None:
         [
             info.name,
             entry.when if entry else schedule_text(info),
-            when(info.next_at, zone_of(info)),
+            when(info.next_at, zone_of(info)) or ("ended" if schedule and schedule.enabled else ""),
             meaning(schedule) if schedule and schedule.enabled else "",
             (entry and entry.command.user) or "",
             entry.command.summary() if entry else "",

@@ -1,7 +1,6 @@
 """`duly next`: what an expression means, and when it fires."""
 
 import os
-import sys
 from datetime import UTC, datetime, tzinfo
 from itertools import islice
 
@@ -62,7 +61,11 @@ def explain(
     EXPR is a cron expression, a macro such as @daily, an interval such as "@every 90m", or a recurrence
     rule. Quote it, or give - to read it from standard input.
     """
-    text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if words == ("-",) else " ".join(words)
+    text = (
+        click.open_file("-", encoding="utf-8-sig", errors="replace").read()
+        if words == ("-",)
+        else " ".join(words)
+    )
     written = [_as_word(name, value) for name, value in terms.items() if value is not None]
     try:
         schedule = Schedule(" ".join([unquote(text), *written]), tz=tz, dialect=dialect)

@@ -10,7 +10,6 @@ from duly.cron.dialects import DIALECTS, DialectName, is_one_time, one_time_fiel
 from duly.cron.errors import CronError
 from duly.cron.fields import HOUR, MINUTE, MONTH, SECOND, WEEKDAY, read_values
 from duly.cron.pattern import Pattern
-from duly.cron.systemd import SHORTHANDS, event_fields
 from duly.cron.zones import UTC_ZONE, Zone, agreed_zone, find_zone, is_zone, zone_remedy
 
 MAX_LENGTH = 2000
@@ -27,6 +26,7 @@ _MACROS = {
 }
 _ZONE_SUFFIX = r"(?i)(?<!cron)(?<!rate)(?<!\bat)(?<!\bH)\(([^()]*)\)$"  # Those have their own brackets.
 _LEAVE_OUT_THE_COMMAND = "if this is a line of a crontab, leave out the command"
+_TERMS = ("start", "end", "times", "open_on", "if_closed")
 _QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019")
 
 
@@ -51,6 +51,8 @@ def unwrap(text: str, dialect: DialectName, zone: Zone | None) -> tuple[list[str
         else:
             break
         del words[0]
+    if len(words) > 1 and "=" in words[-1] and (term := re.fullmatch(r"([A-Za-z_]+)=.*", words[-1])):
+        raise CronError(_why_not_a_term(words[-1], term[1].lower()))
     if dialect == "systemd":
         return _unwrap_event(words, zone)
     if len(words) > 1 and words[-1][0] not in "0123456789*?" and _ends_in_zone(words, dialect):
@@ -60,6 +62,17 @@ def unwrap(text: str, dialect: DialectName, zone: Zone | None) -> tuple[list[str
             raise CronError('`cron(...)` is how AWS writes a schedule; name the dialect: "aws"')
         words = " ".join(words)[5:-1].split()
     return words, dialect, zone
+
+
+def _why_not_a_term(word: str, name: str) -> str:
+    from duly.errors import did_you_mean
+
+    if name in _TERMS:
+        return f"`{word}` is not part of an expression; pass the text to `Schedule`, with such words last"
+    if name in ("tz", "cron_tz"):
+        return f"`{word}` must come first"
+    remedy = did_you_mean(name, _TERMS) or f"; a schedule takes {', '.join(_TERMS)}"
+    return f"`{word}` is not understood{remedy}"
 
 
 def _unwrap_event(words: list[str], zone: Zone | None) -> tuple[list[str], DialectName, Zone | None]:
@@ -89,6 +102,8 @@ def _ends_in_zone(words: list[str], dialect: str) -> bool:
 def all_fields(words: list[str], dialect: str) -> list[str]:
     """The seven fields, from second to year, that a macro or a dialect's words stand for."""
     if dialect == "systemd":
+        from duly.cron.systemd import event_fields
+
         return event_fields(words)
     if dialect == "aws" and is_one_time(words):
         return one_time_fields(words)
@@ -180,7 +195,7 @@ def _why_not_fields(words: list[str], dialect: str) -> str:
         return "a recurrence rule is not a cron expression; pass it to `Schedule`, which takes both"
     if first in ("every", "each", "at", "on"):
         return "duly does not read English; write an expression, such as `0 9 * * *` for every day at 09:00"
-    if text.lower() in SHORTHANDS or re.search(r"(?i)^OnCalendar|[\d*]:[\d*]|\*-\*", " ".join(words[:3])):
+    if re.search(r"(?i)^OnCalendar|^(minutely|quarterly)$|[\d*]:[\d*]|\*-\*", " ".join(words[:3])):
         return 'if this is a calendar event from a systemd timer, name the dialect: "systemd"'
     reason = f"expected {DIALECTS[dialect].layout}, but found {len(words)}"
     if _ends_in_command(words):

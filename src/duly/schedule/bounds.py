@@ -1,7 +1,7 @@
 """`start`, `end` and `times`: keeping only some of a timeline's ticks."""
 
 from collections.abc import Iterator
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
 from duly.cron import CronError
@@ -32,15 +32,6 @@ class Bounds(NamedTuple):
 
 
 NO_BOUNDS = Bounds()
-
-
-def rounded_up(start: date) -> date:
-    """Ticks are whole seconds, and none is before the start."""
-    if isinstance(start, datetime) and start.microsecond and start.year < 9999:
-        exact = start.astimezone(UTC) if start.tzinfo and start.year > 1 else start
-        later = exact.replace(microsecond=0) + SECOND
-        return later.astimezone(start.tzinfo) if exact is not start else later
-    return start
 
 
 def first_second(start: date, zone: Zone) -> datetime:

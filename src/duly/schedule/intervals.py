@@ -35,7 +35,8 @@ def epoch_second(t: datetime) -> int:
 
 
 def last_second_before(t: datetime) -> int:
-    return epoch_second(t) - ((t - EPOCH).microseconds == 0)
+    elapsed = require_aware(t) - EPOCH
+    return elapsed.days * 86400 + elapsed.seconds - (elapsed.microseconds == 0)
 
 
 class Interval(Timeline):

@@ -50,7 +50,7 @@ def _check_code(code: str, text: str) -> None:
 
 
 def _find_subdivision(code: str, wanted: str) -> str:
-    country = _holidays(code, None, 2000)
+    country = _holidays(code, None, 2026)
     known = {region: region for region in country.subdivisions} | country.subdivisions_aliases
     for spelling, region in known.items():
         if _spelling(spelling) == wanted:

@@ -18,13 +18,12 @@ from duly.schedule.bounds import (
     check_bounds,
     first_second,
     last_second,
-    rounded_up,
 )
 from duly.schedule.calendars import Calendar
 from duly.schedule.intervals import Interval
 from duly.schedule.named_calendars import find_calendar
 from duly.schedule.terms import NO_TERMS, IfClosed, OpenOn, Terms, checked, split_terms
-from duly.schedule.timing import DISABLED, Timing, check_opens, is_rule, read_timing, through
+from duly.schedule.timing import DISABLED, Timing, check_length, check_opens, is_rule, read_timing, through
 
 logger = logging.getLogger("duly")
 
@@ -268,18 +267,8 @@ def _read(
     spec: Spec, zone: Zone | None, dialect: DialectName, terms: Terms
 ) -> tuple[Timing, Zone | None, Terms]:
     """The timing of `spec`, with the zone and the terms that it or the caller named."""
-    if isinstance(spec, str) and "=" in spec:
-        spec, terms = split_terms(spec, terms)
-    if terms.start:
-        terms = terms._replace(start=rounded_up(terms.start))
     if isinstance(spec, str):
-        timing, zone = read_timing(spec, zone, dialect, terms.start)
-        if terms.start and is_rule(timing) and timing.took_start:
-            # DTSTART now says it all, unless a tick could come before it.
-            comes_early = terms.if_closed == "previous" or timing.rdates
-            if not comes_early and timing.first_instant == first_second(terms.start, timing._zone):
-                terms = terms._replace(start=None)
-        return timing, zone, terms
+        return _read_text(spec, zone, dialect, terms)
     if isinstance(spec, timedelta):
         return Interval(spec), zone, terms
     if not isinstance(spec, Cron | Schedule):
@@ -293,4 +282,19 @@ def _read(
     if isinstance(spec, Schedule) and spec._terms is not NO_TERMS:
         inherited = spec._terms if terms.open_on is None else spec._terms._replace(if_closed="skip")
         terms = inherited._replace(**terms.given())
+    return timing, zone, terms
+
+
+def _read_text(
+    text: str, zone: Zone | None, dialect: DialectName, terms: Terms
+) -> tuple[Timing, Zone | None, Terms]:
+    check_length(text)
+    if "=" in text:
+        text, terms = split_terms(text, terms)
+    timing, zone = read_timing(text, zone, dialect, terms.start)
+    if terms.start and is_rule(timing) and timing.took_start:
+        # DTSTART now says it all, unless a tick could come before it.
+        may_be_early = terms.if_closed == "previous" or timing.rdates
+        if not may_be_early and timing.first_instant == first_second(terms.start, timing._zone):
+            terms = terms._replace(start=None)
     return timing, zone, terms

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from duly.cron import CronError
 from duly.cron.parser import unquote
 from duly.cron.timeline import require_aware
+from duly.cron.zones import SECOND
 from duly.schedule.calendars import SHIFTS
 from duly.schedule.named_calendars import find_calendar
 
@@ -34,8 +35,17 @@ NO_TERMS = Terms()
 _KEYS = tuple(f"{name}=" for name in Terms._fields)
 
 
+def _rounded_up(start: date) -> date:
+    """Ticks are whole seconds, and none is before the start."""
+    if not (isinstance(start, datetime) and start.microsecond and 1 < start.year < 9999):
+        return start
+    if start.tzinfo is None:
+        return start.replace(microsecond=0) + SECOND
+    return (start.astimezone(UTC).replace(microsecond=0) + SECOND).astimezone(start.tzinfo)
+
+
 def checked(terms: Terms) -> Terms:
-    """The caller's arguments, with a calendar's name in its one spelling."""
+    """The caller's arguments, with a whole second to start at, and a calendar's name in its one spelling."""
     for name, bound in (("start", terms.start), ("end", terms.end)):
         if isinstance(bound, datetime):
             require_aware(bound)
@@ -46,6 +56,8 @@ def checked(terms: Terms) -> Terms:
             raise TypeError(f"times must be a whole number, not {terms.times!r}")
         _check_times(terms.times)
     _check_if_closed(terms.if_closed)
+    if terms.start:
+        terms = terms._replace(start=_rounded_up(terms.start))
     if isinstance(terms.open_on, str):
         return terms._replace(open_on=find_calendar(terms.open_on).name)
     if terms.open_on is not None and not callable(terms.open_on):
@@ -85,11 +97,12 @@ def _read(name: str, text: str) -> object:
     if name == "times":
         return _check_times(int(text) if re.fullmatch(r"[0-9]+", text) else text)
     try:
-        return date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text.upper())
+        bound = date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text.upper())
     except ValueError:
         raise CronError(
             f"{name} `{text}` is not a date or time; write one such as `2027-03-02` or `2027-03-02T09:00`"
         ) from None
+    return _rounded_up(bound) if name == "start" else bound
 
 
 def _check_times(times: int | str) -> int:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 from duly.cron import Cron, CronError
 from duly.cron.dialects import DialectName
 from duly.cron.errors import invalid
-from duly.cron.parser import check_arguments, unquote, unwrap
+from duly.cron.parser import MAX_LENGTH, check_arguments, unquote, unwrap
 from duly.cron.timeline import Timeline, require_aware
 from duly.cron.zoned import Zoned
 from duly.cron.zones import SECOND, Zone
@@ -18,6 +18,7 @@ from duly.schedule.intervals import Interval, parse_duration
 if TYPE_CHECKING:  # Loaded with the first rule, so that a cron expression does not pay for it.
     from duly.schedule.rules import Rule
 
+MAX_RULE_LENGTH = 50_000
 _LONGEST_WITH_A_NAME = 366 * 86400  # A calendar is searched day by day, and text may come from anyone.
 _RECENTLY = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -51,12 +52,28 @@ def is_rule(timing: Timing) -> TypeGuard["Rule"]:
     return not isinstance(timing, (Cron, Interval, _Disabled))
 
 
+def check_length(text: str) -> None:
+    if len(text) > MAX_RULE_LENGTH:
+        raise CronError(
+            f"invalid schedule: {len(text):,} characters is over the limit of {MAX_LENGTH:,} for an "
+            f"expression, and the limit of {MAX_RULE_LENGTH:,} for a recurrence rule"
+        )
+
+
 def read_timing(
     text: str, zone: Zone | None, dialect: DialectName, start: date | None
 ) -> tuple[Timing, Zone | None]:
     """The timing, and the zone that the text or the caller named. A rule may take `start` as its DTSTART."""
     lowered = text.lower()
-    if "dtstart" in lowered or "rrule" in lowered or "freq=" in lowered or "begin:" in lowered:
+    if "\n" in text:  # A fold may cut any word.
+        lowered = "".join(lowered.split())
+    if (
+        "dtstart" in lowered
+        or "rrule" in lowered
+        or "freq=" in lowered
+        or "rdate" in lowered
+        or "begin:" in lowered
+    ):
         check_arguments("", dialect)
         rule = _rule_class()(unquote(text.replace("\ufeff", "")), zone, start)
         return rule, rule._zone

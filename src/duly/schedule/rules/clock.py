@@ -42,13 +42,16 @@ def _stretches(zone: Zone, block: int) -> tuple[Stretch, ...]:
     if isinstance(zone.tzinfo, timezone):
         return (Stretch(first, last + 1, (_EPOCH_WALL + zone.tzinfo.utcoffset(None) // SECOND,)),)
     ends = (EPOCH + SECOND * min(max(n * _BLOCK, first), last) for n in (block, block + 1))
-    stretches = []
+    stretches: list[Stretch] = []
     for span in zone.spans(*ends):
         start, stop = max(epoch_second(span.start), first), min(last_second_before(span.end), last) + 1
         shift, skipped = _EPOCH_WALL + span.offset // SECOND, span.skipped // SECOND
         if skipped:
             stretches.append(Stretch(start, start := min(start + skipped, stop), (shift, shift - skipped)))
-        stretches.append(Stretch(start, stop, () if span.repeated else (shift,)))
+        shifts = () if span.repeated else (shift,)
+        if stretches and stretches[-1].shifts == shifts:  # Spans also end at each new year.
+            start = stretches.pop().start
+        stretches.append(Stretch(start, stop, shifts))
     return tuple(stretches)
 
 

@@ -45,15 +45,19 @@ _BY_KIND = {_kind(year): year for year in range(2002, 2030)}
 _ALIKE = [_BY_KIND[_kind(year)] for year in range(2000, 2400)]
 
 
-def year_like(year: int) -> int:
-    return _ALIKE[year % 400]
+@lru_cache(maxsize=8192)
+def year_of(day: int) -> tuple[int, int, int, int]:
+    """The year that holds a day: its number, a year of the same kind, its first day and the day after it."""
+    year = date.fromordinal(day).year
+    return year, _ALIKE[year % 400], new_year(year), new_year(year + 1)
 
 
 class Selection(NamedTuple):
-    """The allowed days of a year. With BYSETPOS, `picks` has the indexes of each one's times, by its bit."""
+    """The allowed days of a year, and what BYSETPOS has picked on them."""
 
     mask: int
-    picks: dict[int, list[int]]
+    picks: dict[int, list[int]]  # By a day's bit, the indexes of its times.
+    days_by_picks: dict[int, int]  # By a number of times, a mask of the days that have so many.
 
 
 class DayFilter:
@@ -77,9 +81,8 @@ class DayFilter:
         self._positions, self._times_a_day = positions, times_a_day
         self._by_kind: dict[int, Selection] = {}
 
-    def in_year(self, year: int) -> Selection:
-        year = _ALIKE[year % 400]
-        return self._by_kind.get(year) or self._learn(year)
+    def in_year(self, kind: int) -> Selection:
+        return self._by_kind.get(kind) or self._learn(kind)
 
     def _learn(self, year: int) -> Selection:
         whole, months = range(new_year(year), new_year(year + 1)), months_of(year)
@@ -92,8 +95,11 @@ class DayFilter:
                     day, time = divmod(place, self._times_a_day)
                     picks.setdefault(chosen[day] - whole.start, []).append(time)
             days = {whole.start + bit for bit in picks}
-        mask = to_mask(day - whole.start for day in days if day in whole)
-        self._by_kind[year] = selection = Selection(mask, picks)
+        bits = [day - whole.start for day in days if day in whole]
+        days_by_picks: dict[int, int] = {}
+        for bit in bits if picks else ():
+            days_by_picks[len(picks[bit])] = days_by_picks.get(len(picks[bit]), 0) | 1 << bit
+        self._by_kind[year] = selection = Selection(to_mask(bits), picks, days_by_picks)
         return selection
 
     def _allowed(self, year: int, whole: range, months: list[range]) -> set[int]:

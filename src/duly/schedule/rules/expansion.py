@@ -4,22 +4,15 @@ Nothing walks from DTSTART. The days of any year are one mask: those that the `B
 periods that the rule steps through. A search reads the masks of the years that it needs.
 """
 
+from abc import abstractmethod
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
-from datetime import date, datetime
-from typing import NamedTuple
+from collections.abc import Sequence
+from datetime import datetime
 
-from duly.schedule.rules.days import DayFilter, day_filter, new_year
+from duly.schedule.rules.days import DayFilter, day_filter, year_of
 from duly.schedule.rules.parts import FREQUENCIES, Parts
 from duly.schedule.rules.periods import DayCycle, Periods, whole_day_periods
-from duly.schedule.rules.times import (
-    STEP_SECONDS,
-    Steps,
-    allowed_units,
-    stepped_times,
-    times_of_day,
-    units_by_day,
-)
+from duly.schedule.rules.times import STEP_SECONDS, allowed_units, steps, times_of_day
 from duly.schedule.rules.walls import DAY, RuleWalls, to_wall
 
 LAST_WALL = to_wall(datetime.max)
@@ -55,13 +48,6 @@ def expand(parts: Parts, start: datetime, last_wall: int) -> RuleWalls:
     return _SameEachDay(parts, start, last_wall)
 
 
-class _Year(NamedTuple):
-    first_day: int
-    stop_day: int
-    mask: int
-    picks: dict[int, list[int]]
-
-
 class _Expansion(RuleWalls):
     """The search for days. A subclass says what times a day has."""
 
@@ -72,106 +58,94 @@ class _Expansion(RuleWalls):
     ) -> None:
         self._filter, self._periods = days, periods
         self._first_wall, self._first_day = to_wall(start), start.toordinal()
-        self._recent = _NO_YEAR
+        self._recent = (0, 0, 0)
         self._last_wall = self._wall_number(count) if count else last_wall
         self._last_day = self._last_wall // DAY
 
     def times(self, day: int) -> Sequence[int]:
-        if not self._first_day <= day <= self._last_day:
-            return ()
-        first_day, _, mask, _ = self._year(day)
-        if not mask >> (day - first_day) & 1:
-            return ()
-        times = self._whole_day(day)
         if self._first_day < day < self._last_day:
-            return times
-        first, last = self._first_wall - day * DAY, self._last_wall - day * DAY
-        return times[bisect_left(times, first) : bisect_right(times, last)]
+            return self._uncut_times(day)
+        if day != self._first_day and day != self._last_day:
+            return ()
+        times, midnight = self._uncut_times(day), day * DAY
+        return times[
+            bisect_left(times, self._first_wall - midnight) : bisect_right(times, self._last_wall - midnight)
+        ]
 
     def nearest_day(self, day: int, step: int, limit: int | None = None) -> int | None:
         if step > 0:
             last = limit if limit and limit < self._last_day else self._last_day
             day = day if day > self._first_day else self._first_day
             while day <= last:
-                first_day, stop_day, mask, _ = self._year(day)
+                first_day, next_year, mask = self._year(day)
                 if mask := mask >> (day - first_day):
                     day += (mask & -mask).bit_length() - 1
                     return day if day <= last else None
-                day = stop_day
+                day = next_year
             return None
         first = limit if limit and limit > self._first_day else self._first_day
         day = day if day < self._last_day else self._last_day
         while day >= first:
-            first_day, _, mask, _ = self._year(day)
+            first_day, _, mask = self._year(day)
             if mask := mask & ((2 << (day - first_day)) - 1):
                 day = first_day + mask.bit_length() - 1
                 return day if day >= first else None
             day = first_day - 1
         return None
 
-    def total(self, first_day: int, stop_day: int) -> int:
-        total = 0
-        if first_day <= self._first_day < stop_day:  # The rule's first and last days may be cut short.
-            total += len(self.times(self._first_day))
-        if first_day <= self._last_day < stop_day and self._last_day > self._first_day:
-            total += len(self.times(self._last_day))
-        for day, mask in self._masks(max(first_day, self._first_day + 1), min(stop_day, self._last_day)):
-            total += self._total(day, mask)
-        return total
+    def count(self, start: int, stop: int) -> int:
+        start = start if start > self._first_wall else self._first_wall
+        last = stop - 1 if stop <= self._last_wall else self._last_wall
+        if start > last:
+            return 0
+        day, last_day = start // DAY, last // DAY
+        total = -bisect_left(self._uncut_times(day), start % DAY)
+        while day < last_day:
+            first_day, next_year, mask = self._year(day)
+            if last_day < next_year:
+                mask &= (1 << (last_day - first_day)) - 1
+            total += self._total(day, mask >> (day - first_day))
+            day = next_year
+        return total + bisect_right(self._uncut_times(last_day), last % DAY)
 
-    def _whole_day(self, day: int) -> Sequence[int]:
-        """The times of a day that matches, as if the rule had no start or end."""
-        raise NotImplementedError
+    @abstractmethod
+    def _matching_day_times(self, day: int) -> Sequence[int]:
+        """The times of a day that is in its year's mask."""
 
-    def _size(self, day: int) -> int:
-        return len(self._whole_day(day))
-
+    @abstractmethod
     def _total(self, day: int, mask: int) -> int:
-        """The number of times on the days of a mask whose bit 0 is `day`."""
-        return sum(map(self._size, _days_in(day, mask)))
+        """The number of times on the days of a mask whose bit 0 is `day`, all in one year."""
 
-    def _year(self, day: int) -> _Year:
+    def _uncut_times(self, day: int) -> Sequence[int]:
+        """As if the rule had no start or end."""
+        first_day, _, mask = self._year(day)
+        return self._matching_day_times(day) if mask >> (day - first_day) & 1 else ()
+
+    def _year(self, day: int) -> tuple[int, int, int]:
+        """The year that holds a day: its first day, the day after it, and its mask."""
         year = self._recent
         if not year[0] <= day < year[1]:
-            number = date.fromordinal(day).year
-            first_day = new_year(number)
-            mask, picks = self._filter.in_year(number)
-            mask = mask and mask & self._periods.in_year(number, first_day)
-            self._recent = year = _Year(first_day, new_year(number + 1), mask, picks)
+            number, kind, first_day, next_year = year_of(day)
+            mask = self._periods.in_year(number, kind, first_day)
+            self._recent = year = first_day, next_year, mask and mask & self._filter.in_year(kind).mask
         return year
 
-    def _masks(self, day: int, stop_day: int) -> Iterator[tuple[int, int]]:
-        """For each year's share of these days: its first day, and a mask that starts there."""
-        while day < stop_day:
-            first_day, next_year, mask, _ = self._year(day)
-            if stop_day < next_year:
-                mask &= (1 << (stop_day - first_day)) - 1
-            yield day, mask >> (day - first_day)
-            day = next_year
-
     def _wall_number(self, count: int) -> int:
-        """The wall time at which COUNT runs out. Whole years are counted at once."""
-        for first_day, mask in self._masks(self._first_day, LAST_WALL // DAY + 1):
-            if first_day == self._first_day and mask & 1:  # Its times before DTSTART do not count.
-                count += bisect_left(self._whole_day(first_day), self._first_wall % DAY)
-            if (in_year := self._total(first_day, mask)) < count:
-                count -= in_year
-                continue
-            for day in _days_in(first_day, mask):
-                if (size := self._size(day)) >= count:
-                    return day * DAY + self._whole_day(day)[count - 1]
-                count -= size
-        return LAST_WALL
-
-
-_NO_YEAR = _Year(0, 0, 0, {})
-
-
-def _days_in(first_day: int, mask: int) -> Iterator[int]:
-    while mask:
-        lowest = mask & -mask
-        yield first_day + lowest.bit_length() - 1
-        mask ^= lowest
+        """The wall time at which COUNT runs out: found by whole years, and then by halves of the last."""
+        day = self._first_day
+        count += bisect_left(self._uncut_times(day), self._first_wall % DAY)
+        while day * DAY < LAST_WALL:
+            first_day, next_year, mask = self._year(day)
+            mask >>= day - first_day
+            if (in_year := mask and self._total(day, mask)) >= count:
+                break
+            day, count = next_year, count - in_year
+        else:
+            return LAST_WALL
+        for width in (256, 128, 64, 32, 16, 8, 4, 2, 1):
+            if (in_half := self._total(day, mask & ((1 << width) - 1))) < count:
+                day, mask, count = day + width, mask >> width, count - in_half
+        return day * DAY + self._matching_day_times(day)[count - 1]
 
 
 def _filter_for(parts: Parts, positions: tuple[int, ...] = (), times_a_day: int = 0) -> DayFilter:
@@ -187,7 +161,7 @@ class _SameEachDay(_Expansion):
         periods = whole_day_periods(parts, start) if self._times else _NEVER
         super().__init__(_filter_for(parts), periods, start, last_wall, parts.count)
 
-    def _whole_day(self, day: int) -> Sequence[int]:
+    def _matching_day_times(self, day: int) -> Sequence[int]:
         return self._times
 
     def _total(self, day: int, mask: int) -> int:
@@ -204,15 +178,22 @@ class _Picked(_Expansion):
         days = _filter_for(parts, parts.bysetpos, len(self._times))
         super().__init__(days, whole_day_periods(parts, start), start, last_wall, parts.count)
 
-    def _whole_day(self, day: int) -> Sequence[int]:
-        first_day, _, _, picks = self._year(day)
-        return [self._times[index] for index in picks[day - first_day]]
+    def _matching_day_times(self, day: int) -> Sequence[int]:
+        _, kind, first_day, _ = year_of(day)
+        return [self._times[index] for index in self._filter.in_year(kind).picks[day - first_day]]
+
+    def _total(self, day: int, mask: int) -> int:
+        _, kind, first_day, _ = year_of(day)
+        total, mask = 0, mask << (day - first_day)
+        for n, days in self._filter.in_year(kind).days_by_picks.items():
+            total += n * (mask & days).bit_count()
+        return total
 
 
 class _WithinDays(_Expansion):
     """An hourly, minutely or secondly rule. Its step need not divide the day."""
 
-    __slots__ = ("_inside", "_steps", "_units")
+    __slots__ = ("_inside", "_steps")
 
     def __init__(self, parts: Parts, start: datetime, last_wall: int) -> None:
         # The parts down to the rule's own unit limit it. The smaller ones give the times inside each unit.
@@ -220,17 +201,18 @@ class _WithinDays(_Expansion):
         limits = FREQUENCIES.index(parts.freq) - FREQUENCIES.index("DAILY")
         self._inside = tuple(times_of_day(*[(0,)] * limits, *clock[limits:], parts.bysetpos))
         remainder = to_wall(start) // STEP_SECONDS[parts.freq] % parts.interval
-        self._steps = Steps(allowed_units(*clock[:limits]), parts.interval, remainder)
-        self._units, mask = units_by_day(self._steps)
-        periods = DayCycle(mask, len(self._units), 0) if self._inside else _NEVER
+        self._steps = steps(allowed_units(*clock[:limits]), parts.interval, remainder)
+        periods = self._steps.days if self._inside else _NEVER
         super().__init__(_filter_for(parts), periods, start, last_wall, parts.count)
 
-    def _whole_day(self, day: int) -> Sequence[int]:
-        steps = self._steps
-        return stepped_times(steps.allowed, steps.interval, steps.first_unit(day), self._inside)
+    def _matching_day_times(self, day: int) -> Sequence[int]:
+        return self._steps.times(day, self._inside)
 
-    def _size(self, day: int) -> int:
-        return self._units[day % len(self._units)] * len(self._inside)
+    def _total(self, day: int, mask: int) -> int:
+        units = 0
+        for n, days in self._steps.days_by_units:
+            units += n * (mask & days.from_day(day)).bit_count()
+        return units * len(self._inside)
 
 
 _NEVER = DayCycle(0, 1, 0)

@@ -11,7 +11,6 @@ from duly.cron.zones import UTC_ZONE, Zone, agreed_zone, find_zone, is_zone
 from duly.errors import did_you_mean
 from duly.schedule.rules.parts import Parts, read_parts, read_time
 
-MAX_LENGTH = 50_000
 MAX_DATES = 1000
 
 _READ = ("DTSTART", "RRULE", "RDATE", "EXDATE", "BEGIN", "END")
@@ -47,15 +46,13 @@ class Lines:
     __slots__ = ("exdates", "parts", "rdates", "start", "zone")
 
     def __init__(self, text: str) -> None:
-        if len(text) > MAX_LENGTH:
-            raise CronError(f"{len(text):,} characters is over the limit of {MAX_LENGTH:,}")
         self.start: Time | None = None
         self.parts: Parts | None = None
         self.rdates: list[Time] = []
         self.exdates: list[Time] = []
         self.zone: Zone | None = None  # From `CRON_TZ=`.
         lines = _unfolded(text) if "\n" in text or "\r" in text else _split_at_properties(text)
-        for line in _outside_other_components(lines) if "BEGIN:" in text.upper() else lines:
+        for line in _outside_other_components(lines) if "BEGIN:" in "".join(lines).upper() else lines:
             self._read(line)
         if len(self.rdates) + len(self.exdates) > MAX_DATES:
             raise CronError(f"`RDATE` and `EXDATE` list more than the limit of {MAX_DATES:,} dates")
@@ -180,10 +177,15 @@ def _find_tzid(name: str) -> Zone:
     return find_zone(name)
 
 
+def check_year(time: date, name: str) -> None:
+    """A year to spare at each end lets any time be read in any zone."""
+    if not 1 < time.year < 9999:
+        raise CronError(f"{name} `{time.isoformat()}` is outside the years 2 to 9998")
+
+
 def _read_time(text: str, name: str, zone: Zone | None) -> Time:
     time = read_time(text, name)
-    if not 1 < time.year < 9999:
-        raise CronError(f"{name} `{text}` is outside the years 2 to 9998")
+    check_year(time, name)
     if isinstance(time, datetime) and time.tzinfo:
         if zone not in (None, UTC_ZONE):
             raise CronError(f"{name} `{text}` ends in `Z`, for UTC, but also has a `TZID`; give only one")

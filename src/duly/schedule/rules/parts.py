@@ -64,6 +64,7 @@ class Parts(NamedTuple):
         )
 
 
+@lru_cache(maxsize=2048)  # Many rules differ only in DTSTART.
 def read_parts(text: str) -> Parts:
     pairs = list(map(_read_part, filter(None, text.split(";"))))
     values = dict(pairs)

@@ -4,12 +4,12 @@ from datetime import date
 from functools import lru_cache
 from typing import Protocol
 
-from duly.schedule.rules.days import months_of, week_start, year_like
+from duly.schedule.rules.days import months_of, week_start
 from duly.schedule.rules.parts import Parts
 
 
 class Periods(Protocol):
-    def in_year(self, year: int, first_day: int) -> int:
+    def in_year(self, year: int, kind: int, first_day: int) -> int:
         """A mask, which may run on past the year's end."""
 
 
@@ -21,8 +21,12 @@ class DayCycle:
     def __init__(self, mask: int, length: int, origin: int) -> None:
         self._repeated, self._length, self._origin = _repeated(mask, length), length, origin
 
-    def in_year(self, year: int, first_day: int) -> int:
+    def in_year(self, year: int, kind: int, first_day: int) -> int:
         return self._repeated >> (first_day - self._origin) % self._length
+
+    def from_day(self, day: int) -> int:
+        """A mask of at least a year, with `day` as bit 0."""
+        return self.in_year(0, 0, day)
 
 
 @lru_cache(maxsize=256)
@@ -43,9 +47,9 @@ class _MonthCycle:
     def __init__(self, width: int, length: int, origin: int) -> None:
         self._width, self._length, self._origin = width, length, origin
 
-    def in_year(self, year: int, first_day: int) -> int:
+    def in_year(self, year: int, kind: int, first_day: int) -> int:
         first = (self._origin - year * 12) % self._length
-        return _months(year_like(year), first, min(self._length, 12), self._width) if first < 12 else 0
+        return _months(kind, first, self._length, self._width) if first < 12 else 0
 
 
 @lru_cache(maxsize=8192)

@@ -10,9 +10,9 @@ from duly.schedule.calendars import Calendar
 from duly.schedule.intervals import EPOCH, epoch_second
 from duly.schedule.rules.clock import RuleClock, stretch_at
 from duly.schedule.rules.expansion import LAST_WALL, expand
-from duly.schedule.rules.lines import Lines, Time
+from duly.schedule.rules.lines import Lines, Time, check_year
 from duly.schedule.rules.parts import Parts, write_time
-from duly.schedule.rules.walls import DAY, Amended, OpenWalls, RuleWalls, Walls, from_wall, to_wall
+from duly.schedule.rules.walls import DAY, Amended, NoRule, OpenWalls, RuleWalls, Walls, from_wall
 
 _NO_START = (
     "it has no start; add a line such as `DTSTART:20270302T090000`, or give one such as `start=2027-03-02`"
@@ -42,26 +42,28 @@ class Rule(RuleClock):
         self.parts = lines.parts
         self.rdates: tuple[datetime, ...] = ()
         self.exdates: tuple[date, ...] = ()
-        rule, removed = self._expand(lines.parts) if lines.parts else (None, list[range]())
-        walls: Walls | None = rule
-        if not walls or removed or lines.rdates or lines.exdates:
+        rule, removed = self._expand(lines.parts)
+        walls: Walls = rule
+        if not lines.parts or removed or lines.rdates or lines.exdates:
             walls = self._amend(rule, removed, lines)
             if walls.at_or_after(0) is None:
                 raise CronError("it can never match, as no time is left after `EXDATE` and `UNTIL`")
         super().__init__(walls, zone)
 
-    def _expand(self, parts: Parts) -> tuple[RuleWalls, list[range]]:
+    def _expand(self, parts: Parts | None) -> tuple[RuleWalls, list[range]]:
         """The RRULE's wall times, and any spans of them that come after UNTIL."""
-        last_wall, removed = LAST_WALL, []
-        if parts.until:
-            last_wall, removed = self._read_until(parts, parts.until)
+        if parts is None:
+            return NoRule(), []
+        last_wall, removed = self._read_until(parts)
         rule = expand(parts, self.dtstart, last_wall)
         if rule.at_or_after(0) is None:
             reach = "between `DTSTART` and `UNTIL`" if parts.until else "from `DTSTART` on"
             raise CronError(f"it can never match, as no time {reach} fits all of `{str(parts)[:200]}`")
         return rule, removed
 
-    def _read_until(self, parts: Parts, until: date) -> tuple[int, list[range]]:
+    def _read_until(self, parts: Parts) -> tuple[int, list[range]]:
+        if (until := parts.until) is None:
+            return LAST_WALL, []
         if until.year == 9999 and until.month == 12:  # A common way to say "for ever".
             self.parts = parts._replace(until=None)
             return LAST_WALL, []
@@ -77,7 +79,7 @@ class Rule(RuleClock):
         # Skipped times are earlier on the wall than those just after the jump, but may fire later.
         return second + shifts[0], [range(second + skipped + 1, start + shifts[0]) for skipped in shifts[1:]]
 
-    def _amend(self, rule: RuleWalls | None, removed: list[range], lines: Lines) -> Walls:
+    def _amend(self, rule: RuleWalls, removed: list[range], lines: Lines) -> Walls:
         days = {entry.local for entry in lines.exdates if not isinstance(entry.local, datetime)}
         # Each as the wall times that come to it, the clock's own first.
         instants = {self._walls_of(entry) for entry in lines.exdates if entry.local not in days} - {()}
@@ -85,7 +87,9 @@ class Rule(RuleClock):
         added = set(map(self._added_wall, lines.rdates))
         self.rdates = tuple(map(from_wall, sorted(added)))
         self.exdates = (*sorted(days), *map(from_wall, sorted(excluded)))
-        if rule is None:
+        for local in (*self.rdates, *self.exdates):  # As they will be written, in the rule's zone.
+            check_year(local, "the date")
+        if not lines.parts:
             added.add(self._added_wall(Time(self.dtstart, None)))
         removed += [range(day * DAY, (day + 1) * DAY) for day in map(date.toordinal, days)]
         removed += [range(wall, wall + 1) for walls in instants for wall in walls]
@@ -107,7 +111,7 @@ class Rule(RuleClock):
     @staticmethod
     def _second(local: datetime, zone: Zone) -> int:
         """Python reads a skipped or repeated time as the RFC does."""
-        return to_wall(local) - (zone.tzinfo.utcoffset(local) or 0 * SECOND) // SECOND - to_wall(EPOCH)
+        return epoch_second(datetime.combine(local, local.time(), zone.tzinfo))
 
     @property
     def first_instant(self) -> datetime:
@@ -154,11 +158,11 @@ def _as_dtstart(start: date | None, zone: Zone | None) -> Time:
     """`start` on the clock of the named zone, or else of its own."""
     if start is None:
         raise CronError(_NO_START)
-    if not 1 < start.year < 9999:
-        raise CronError(f"start `{start}` is outside the years 2 to 9998")
+    check_year(start, "start")
     if not isinstance(start, datetime) or start.tzinfo is None:
         return Time(start, None)
     zone = zone or find_zone(start.tzinfo)
     if start.tzinfo is not zone.tzinfo:
         start = start.astimezone(UTC).astimezone(zone.tzinfo)
+        check_year(start, "start")
     return Time(start.replace(tzinfo=None, fold=0), zone)

@@ -35,8 +35,8 @@ class Walls(ABC):
         """The nearest day that may have times, from `day` on in the direction of `step`."""
 
     @abstractmethod
-    def total(self, first_day: int, stop_day: int) -> int:
-        """The number of times on the days `first_day <= day < stop_day`."""
+    def count(self, start: int, stop: int) -> int:
+        """The number with `start <= wall < stop`."""
 
     def at_or_after(self, wall: int) -> int | None:
         day = self.nearest_day(wall // DAY, 1)
@@ -56,18 +56,14 @@ class Walls(ABC):
             day = self.nearest_day(day - 1, -1)
         return None
 
-    def count(self, start: int, stop: int) -> int:
-        """The number with `start <= wall < stop`."""
-        first_day, stop_day = start // DAY, stop // DAY
-        before_start = bisect_left(self.times(first_day), start % DAY)
-        return self.total(first_day, stop_day) - before_start + bisect_left(self.times(stop_day), stop % DAY)
+    def on_day(self, day: int, start: int, stop: int) -> Sequence[int]:
+        """The day's times with `start <= wall < stop`."""
+        times, midnight = self.times(day), day * DAY
+        return times[bisect_left(times, start - midnight) : bisect_left(times, stop - midnight)]
 
     def between(self, start: int, stop: int) -> Iterator[int]:
-        """Those with `start <= wall < stop`."""
         for day in range(start // DAY, stop // DAY + 1):
-            times, midnight = self.times(day), day * DAY
-            wanted = times[bisect_left(times, start - midnight) : bisect_left(times, stop - midnight)]
-            yield from map(midnight.__add__, wanted)
+            yield from map((day * DAY).__add__, self.on_day(day, start, stop))
 
 
 class RuleWalls(Walls):
@@ -80,12 +76,25 @@ class RuleWalls(Walls):
         """With a `limit`, it may give None instead of a day beyond that one."""
 
 
+class NoRule(RuleWalls):
+    __slots__ = ()
+
+    def times(self, day: int) -> Sequence[int]:
+        return ()
+
+    def nearest_day(self, day: int, step: int, limit: int | None = None) -> None:
+        return None
+
+    def count(self, start: int, stop: int) -> int:
+        return 0
+
+
 class Amended(Walls):
-    """A rule's wall times, if there is a rule, less the spans `removed` and with the times `added`."""
+    """A rule's wall times, less the spans `removed` and with the times `added`."""
 
     __slots__ = ("_added", "_added_days", "_changed_days", "_removed", "_rule")
 
-    def __init__(self, rule: RuleWalls | None, removed: Iterable[range], added: Iterable[int]) -> None:
+    def __init__(self, rule: RuleWalls, removed: Iterable[range], added: Iterable[int]) -> None:
         self._rule = rule
         self._removed: dict[int, list[range]] = {}
         self._added: dict[int, list[int]] = {}
@@ -98,7 +107,7 @@ class Amended(Walls):
         self._changed_days = sorted(self._added.keys() | self._removed.keys())
 
     def times(self, day: int) -> Sequence[int]:
-        unchanged = self._unchanged(day)
+        unchanged = self._rule.times(day)
         if day not in self._removed and day not in self._added:
             return unchanged
         times, midnight = array("i", unchanged), day * DAY
@@ -112,17 +121,14 @@ class Amended(Walls):
         days = self._added_days
         index = bisect_left(days, day) if step > 0 else bisect_right(days, day) - 1
         added = days[index] if 0 <= index < len(days) else None
-        ruled = self._rule.nearest_day(day, step, added) if self._rule else None
+        ruled = self._rule.nearest_day(day, step, added)
         return (min if step > 0 else max)(added, ruled) if added and ruled else added or ruled
 
-    def total(self, first_day: int, stop_day: int) -> int:
-        days = self._changed_days
-        changed = days[bisect_left(days, first_day) : bisect_left(days, stop_day)]
-        total = self._rule.total(first_day, stop_day) if self._rule else 0
-        return total + sum(len(self.times(day)) - len(self._unchanged(day)) for day in changed)
-
-    def _unchanged(self, day: int) -> Sequence[int]:
-        return self._rule.times(day) if self._rule else ()
+    def count(self, start: int, stop: int) -> int:
+        days, total = self._changed_days, self._rule.count(start, stop)
+        for day in days[bisect_left(days, start // DAY) : bisect_right(days, stop // DAY)]:
+            total += len(self.on_day(day, start, stop)) - len(self._rule.on_day(day, start, stop))
+        return total
 
 
 class OpenWalls(Walls):
@@ -145,5 +151,5 @@ class OpenWalls(Walls):
     def nearest_day(self, day: int, step: int) -> int | None:
         return self._calendar.firing_day(self._walls.nearest_day, day, step)
 
-    def total(self, first_day: int, stop_day: int) -> int:
-        return sum(len(self.times(day)) for day in range(first_day, stop_day))
+    def count(self, start: int, stop: int) -> int:
+        return sum(len(self.on_day(day, start, stop)) for day in range(start // DAY, (stop - 1) // DAY + 1))
