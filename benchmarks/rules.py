@@ -1,8 +1,10 @@
 """Times recurrence rules: look-ups beside python-dateutil, and stored text beside cron expressions."""
 
 import random
+import re
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from dateutil.rrule import rrulestr
@@ -83,42 +85,38 @@ def random_cron(rng: random.Random) -> Schedule:
     return Schedule(f"{rng.randrange(60)} {rest}", tz=rng.choice(ZONES))
 
 
-def tick_stored(kind: str, size: int) -> dict:
-    """What a tick asks of a stored schedule, for so many different texts."""
-    rng, make = random.Random(1), {"rules": random_rule, "cron": random_cron}[kind]
+def tick_stored(kind: str) -> dict:
+    """The processor time for what a tick asks of a stored schedule. No text comes twice."""
+    rng = random.Random(1)
     texts: dict[str, None] = {}
-    while len(texts) < size:
-        texts[str(make(rng))] = None
-    began = time.perf_counter()
+    while len(texts) < STORED:
+        text = str(random_cron(rng) if kind == "cron" else random_rule(rng))
+        if kind != "endless" or not re.search("COUNT|UNTIL|EXDATE", text):
+            texts[text] = None
+    began = time.process_time()
     for text in texts:
         schedule = Schedule(text)
         tick = schedule.next_after(NOW) or NOW
         schedule.count(schedule.prev_before(tick) or NOW, tick)
-    ticked = time.perf_counter()
-    for text in texts:
-        str(Schedule(text))
-    stored = time.perf_counter()
-    return {"tick": (ticked - began) / size * 1e6, "store": (stored - ticked) / size * 1e6}
+    return {"tick": (time.process_time() - began) / STORED * 1e6}
 
 
 def beside_cron() -> list[dict]:
-    kinds = ("rules", "cron")
-    found = medians({kind: lambda kind=kind: trial(tick_stored, kind=kind, size=STORED) for kind in kinds})
-    works = {
-        "tick": "reading the text, next_after, prev_before and count",
-        "store": "reading and writing the text",
-    }
-    rows = [
-        row(
-            f"{STORED:,} different {'rules' if kind == 'rules' else 'cron expressions'}: {work}",
-            "µs",
-            found[figure][kind],
-        )
-        for figure, work in works.items()
-        for kind in kinds
+    cost = medians({kind: partial(trial, tick_stored, kind=kind) for kind in ("cron", "endless", "mixed")})[
+        "tick"
     ]
-    ratio = found["tick"]["rules"] / found["tick"]["cron"]
-    return [*rows, row("a stored rule's tick, over a cron expression's", "times", ratio, most=3)]
+    return [
+        row(f"a tick of each of {STORED:,} cron expressions", "µs", cost["cron"]),
+        row(
+            "the same for rules with no end or exception",
+            "times as long",
+            cost["endless"] / cost["cron"],
+            most=3,
+        ),
+        row(
+            "the same when two rules in five have one", "times as long", cost["mixed"] / cost["cron"], most=3
+        ),
+    ]
 
 
 def measure() -> list[dict]:

@@ -104,6 +104,15 @@ def test_start_stands_in_for_dtstart(options, text):
         )
 
 
+def test_rules_that_differ_in_any_line_hash_apart():
+    endings = [
+        f"{part}{n}"
+        for part in (";INTERVAL=", ";COUNT=", ";UNTIL=2030010", " EXDATE:2030010")
+        for n in range(2, 10)
+    ]
+    assert len({hash(Schedule(f"{START} FREQ=DAILY{ending}")) for ending in endings}) == len(endings)
+
+
 def test_no_tick_comes_before_start():
     saturday = datetime(2027, 5, 1, 9, tzinfo=UTC)
     moved = Schedule("FREQ=MONTHLY", start=saturday, open_on="weekdays", if_closed="previous")

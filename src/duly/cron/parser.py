@@ -10,12 +10,12 @@ from duly.cron.dialects import DIALECTS, DialectName, is_one_time, one_time_fiel
 from duly.cron.errors import CronError
 from duly.cron.fields import HOUR, MINUTE, MONTH, SECOND, WEEKDAY, read_values
 from duly.cron.pattern import Pattern
-from duly.cron.zones import UTC_ZONE, Zone, agreed_zone, find_zone, is_zone, zone_remedy
+from duly.cron.zones import UTC_ZONE, Zone, agreed_zone, find_zone, is_zone
 
 MAX_LENGTH = 2000
 _ROOM_FOR_PREFIXES = 100  # `str()` puts the zone and the dialect before the fields, and must read back.
 
-_MACROS = {
+MACROS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
     "@monthly": "0 0 1 * *",
@@ -25,8 +25,6 @@ _MACROS = {
     "@hourly": "0 * * * *",
 }
 _ZONE_SUFFIX = r"(?i)(?<!cron)(?<!rate)(?<!\bat)(?<!\bH)\(([^()]*)\)$"  # Those have their own brackets.
-_LEAVE_OUT_THE_COMMAND = "if this is a line of a crontab, leave out the command"
-_TERMS = ("start", "end", "times", "open_on", "if_closed")
 _QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019")
 
 
@@ -38,7 +36,7 @@ def unquote(text: str) -> str:
 def unwrap(text: str, dialect: DialectName, zone: Zone | None) -> tuple[list[str], DialectName, Zone | None]:
     """Takes the quotes, zones and dialect prefix off `text`: gives its other words, dialect and zone."""
     text = unquote(text)
-    if text.endswith(")") and (suffix := re.search(_ZONE_SUFFIX, text)):
+    if text[-1:] == ")" and (suffix := re.search(_ZONE_SUFFIX, text)):
         text, zone = text[: suffix.start()], agreed_zone(find_zone(suffix[1]), zone)
     words = text.split()
     while words and words[0][0].isalpha():
@@ -52,27 +50,18 @@ def unwrap(text: str, dialect: DialectName, zone: Zone | None) -> tuple[list[str
             break
         del words[0]
     if len(words) > 1 and "=" in words[-1] and (term := re.fullmatch(r"([A-Za-z_]+)=.*", words[-1])):
-        raise CronError(_why_not_a_term(words[-1], term[1].lower()))
+        from duly.cron.advice import why_not_a_term
+
+        raise CronError(why_not_a_term(words[-1], term[1].lower()))
     if dialect == "systemd":
         return _unwrap_event(words, zone)
     if len(words) > 1 and words[-1][0] not in "0123456789*?" and _ends_in_zone(words, dialect):
         zone = agreed_zone(find_zone(words.pop()), zone)
-    if words and words[0][:5].lower() == "cron(" and words[-1].endswith(")"):
+    if words and words[-1][-1] == ")" and words[0][:5].lower() == "cron(":
         if dialect != "aws":
             raise CronError('`cron(...)` is how AWS writes a schedule; name the dialect: "aws"')
         words = " ".join(words)[5:-1].split()
     return words, dialect, zone
-
-
-def _why_not_a_term(word: str, name: str) -> str:
-    from duly.errors import did_you_mean
-
-    if name in _TERMS:
-        return f"`{word}` is not part of an expression; pass the text to `Schedule`, with such words last"
-    if name in ("tz", "cron_tz"):
-        return f"`{word}` must come first"
-    remedy = did_you_mean(name, _TERMS) or f"; a schedule takes {', '.join(_TERMS)}"
-    return f"`{word}` is not understood{remedy}"
 
 
 def _unwrap_event(words: list[str], zone: Zone | None) -> tuple[list[str], DialectName, Zone | None]:
@@ -92,11 +81,11 @@ def _ends_in_zone(words: list[str], dialect: str) -> bool:
         return False
     if last[0] in "+-":
         return len(words) > min(sizes) or words[0].startswith("@") or is_one_time(words)
-    if dialect == "standard" and _ends_in_command(words) and not is_zone(last):
+    if dialect == "standard" and ends_in_command(words) and not is_zone(last):
         return False
     if re.match(r"[A-Za-z]{2,}/[A-Za-z]", last) or is_zone(last):
         return True
-    return last[0].isalpha() and (len(words) == max(sizes) + 1 or words[0].lower() in _MACROS)
+    return last[0].isalpha() and (len(words) == max(sizes) + 1 or words[0].lower() in MACROS)
 
 
 def all_fields(words: list[str], dialect: str) -> list[str]:
@@ -107,11 +96,13 @@ def all_fields(words: list[str], dialect: str) -> list[str]:
         return event_fields(words)
     if dialect == "aws" and is_one_time(words):
         return one_time_fields(words)
-    if len(words) == 1 and words[0].lower() in _MACROS:
-        return ["0", *_MACROS[words[0].lower()].split(), "*"]
+    if len(words) == 1 and words[0].lower() in MACROS:
+        return ["0", *MACROS[words[0].lower()].split(), "*"]
     padding = DIALECTS[dialect].padding.get(len(words))
     if padding is None or words[0][0] == "@":
-        raise CronError(_why_not_fields(words, dialect))
+        from duly.cron.advice import why_not_fields
+
+        raise CronError(why_not_fields(words, dialect))
     return padding[0] + words + padding[1]
 
 
@@ -128,27 +119,16 @@ def read_pattern(words: list[str], dialect: str) -> Pattern:
             _read_days(day, month, weekday, year, dialect),
         )
     except CronError as error:
-        raise CronError(f"{error}{_about_sixth_word(words, dialect)}") from None
+        from duly.cron.advice import about_sixth_word
+
+        raise CronError(f"{error}{about_sixth_word(words, dialect)}") from None
 
 
-def _ends_in_command(words: list[str]) -> bool:
+def ends_in_command(words: list[str]) -> bool:
     """Whether a path or a program's arguments follow five fields, as in a crontab."""
     rest = " ".join(words[5:])
     names_a_weekday = rest[:3].upper() in WEEKDAY.numbers
     return not names_a_weekday and bool(re.match(r"[.~]?/[A-Za-z]|[A-Za-z_]\S*( |\.[a-z])", rest))
-
-
-def _about_sixth_word(words: list[str], dialect: str) -> str:
-    """A hint for when five good fields were followed by something that made them read as six."""
-    if dialect != "standard" or len(words) != 6:
-        return ""
-    if _ends_in_command(words):
-        return f"; {_LEAVE_OUT_THE_COMMAND}"
-    if re.match(r"\d{4}", words[-1]):
-        return '; if the last field is a year, name the dialect: "aws"'
-    if re.fullmatch(r"[A-Za-z_]{3,}", words[-1]) and words[-1][:3].upper() not in WEEKDAY.numbers:
-        return f"; if `{words[-1]}` is a time zone, {zone_remedy(words[-1])}"
-    return ""
 
 
 @lru_cache(maxsize=2048)
@@ -173,35 +153,6 @@ def _read_days(day: str, month: str, weekday: str, year: str, dialect: str) -> D
             f"it can never match, as no date has {restricted}; to switch a schedule off, write `disabled`"
         )
     return days
-
-
-def _why_not_fields(words: list[str], dialect: str) -> str:
-    text, first = " ".join(words), words[0].lower() if words else ""
-    if first in ("@every", "disabled"):
-        return f"`{first}` is not a cron expression; pass it to `Schedule`, which takes both"
-    if first == "@reboot":
-        return "`@reboot` has no fire times; give a task the `at_start` option"
-    if first in _MACROS:
-        return f"only a time zone may follow `{first}`"
-    if first.startswith("@"):
-        return f"unknown macro `{words[0]}`; use {', '.join(_MACROS)} or `@every 1h30m`"
-    if f"@{first}" in _MACROS or re.fullmatch(r"(?i)every( ?[\d.]+ ?[dhms])+", text):
-        return f"it lacks an `@`; write `@{text}`"
-    if first.startswith("rate("):
-        return 'a rate is an interval, such as `@every 5m`; `Schedule` reads it with the dialect "aws"'
-    if is_one_time(words):
-        return '`at(...)` is how AWS writes a single time; name the dialect: "aws"'
-    if re.search(r"(?i)rrule|freq=|dtstart", text):
-        return "a recurrence rule is not a cron expression; pass it to `Schedule`, which takes both"
-    if first in ("every", "each", "at", "on"):
-        return "duly does not read English; write an expression, such as `0 9 * * *` for every day at 09:00"
-    if re.search(r"(?i)^OnCalendar|^(minutely|quarterly)$|[\d*]:[\d*]|\*-\*", " ".join(words[:3])):
-        return 'if this is a calendar event from a systemd timer, name the dialect: "systemd"'
-    reason = f"expected {DIALECTS[dialect].layout}, but found {len(words)}"
-    if _ends_in_command(words):
-        return f"{reason}; {_LEAVE_OUT_THE_COMMAND}"
-    fitting = [f'"{name}"' for name, other in DIALECTS.items() if len(words) in other.padding]
-    return f"{reason}; for that many, name the dialect: {' or '.join(fitting)}" if fitting else reason
 
 
 def check_arguments(text: str, dialect: str) -> None:

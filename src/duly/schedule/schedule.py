@@ -1,6 +1,5 @@
 """`Schedule`: a cron expression, an interval, a rule or nothing at all, with optional bounds and calendar."""
 
-import logging
 import os
 from collections.abc import Callable, Hashable, Iterator
 from datetime import UTC, date, datetime, timedelta, tzinfo
@@ -24,8 +23,6 @@ from duly.schedule.intervals import Interval
 from duly.schedule.named_calendars import find_calendar
 from duly.schedule.terms import NO_TERMS, IfClosed, OpenOn, Terms, checked, split_terms
 from duly.schedule.timing import DISABLED, Timing, check_length, check_opens, is_rule, read_timing, through
-
-logger = logging.getLogger("duly")
 
 
 class _Options(TypedDict, total=False):
@@ -123,7 +120,7 @@ class Schedule(Timeline):
                 raise CronError(f"{legacy_hour}: {hour!r} is not an hour in the range 0-23")
             spec, source = f"0 0 {int(hour)} * * *", legacy_hour
             options["dialect"] = "standard"
-            logger.warning('%s is deprecated; set %s="%s" instead', legacy_hour, name, spec)
+            _warn_of_legacy(legacy_hour, name, spec)
         elif not spec:
             spec, source = default, f"the default for {name}"
         if spec is None:
@@ -241,8 +238,9 @@ class Schedule(Timeline):
 
     def __hash__(self) -> int:
         if self._hash is None:
-            open_on = self.open_on
-            self._hash = hash((self._timing, self._bounds, open_on if isinstance(open_on, Hashable) else 0))
+            open_on = self._terms.open_on
+            is_hashable = open_on is None or isinstance(open_on, Hashable)
+            self._hash = hash((self._timing, self._bounds, open_on if is_hashable else None))
         return self._hash
 
     def __reduce__(self) -> tuple[Callable[[str], Self], tuple[str]]:
@@ -289,7 +287,7 @@ def _read_text(
     text: str, zone: Zone | None, dialect: DialectName, terms: Terms
 ) -> tuple[Timing, Zone | None, Terms]:
     check_length(text)
-    if "=" in text:
+    if "=" in text.removeprefix("CRON_TZ="):
         text, terms = split_terms(text, terms)
     timing, zone = read_timing(text, zone, dialect, terms.start)
     if terms.start and is_rule(timing) and timing.took_start:
@@ -298,3 +296,9 @@ def _read_text(
         if not may_be_early and timing.first_instant == first_second(terms.start, timing._zone):
             terms = terms._replace(start=None)
     return timing, zone, terms
+
+
+def _warn_of_legacy(legacy_name: str, name: str, spec: str) -> None:
+    import logging  # Slow to load, and `duly next` needs it nowhere else.
+
+    logging.getLogger("duly").warning('%s is deprecated; set %s="%s" instead', legacy_name, name, spec)

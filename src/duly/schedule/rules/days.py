@@ -6,7 +6,7 @@ Days are ordinals. A mask has a bit for each day of one year, with 1 January as 
 from calendar import isleap
 from collections.abc import Iterable, Sequence
 from datetime import date
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain, pairwise
 from typing import NamedTuple, TypeVar
 
@@ -21,9 +21,10 @@ def new_year(year: int) -> int:
     return past * 365 + past // 4 - past // 100 + past // 400 + 1
 
 
-def months_of(year: int) -> list[range]:
+@cache  # Asked only about one year of each kind.
+def months_of(year: int) -> tuple[range, ...]:
     starts = [date(year, month, 1).toordinal() for month in range(1, 13)]
-    return [range(*ends) for ends in pairwise([*starts, new_year(year + 1)])]
+    return tuple(range(*ends) for ends in pairwise([*starts, new_year(year + 1)]))
 
 
 def week_start(day: int, first_weekday: int) -> int:
@@ -102,7 +103,7 @@ class DayFilter:
         self._by_kind[year] = selection = Selection(to_mask(bits), picks, days_by_picks)
         return selection
 
-    def _allowed(self, year: int, whole: range, months: list[range]) -> set[int]:
+    def _allowed(self, year: int, whole: range, months: Sequence[range]) -> set[int]:
         # A week can reach into the years on either side.
         numbered = [(12, range(whole.start - 31, whole.start)), (1, range(whole.stop, whole.stop + 31))]
         numbered += enumerate(months, 1)
@@ -130,7 +131,7 @@ class DayFilter:
             days = range(week_start(scope.start + 6, weekday), scope.stop, 7)
             yield from pick(days, [n]) if n else days
 
-    def _periods(self, whole: range, months: list[range]) -> list[range]:
+    def _periods(self, whole: range, months: Sequence[range]) -> Sequence[range]:
         if self._freq == "WEEKLY":
             firsts = range(week_start(whole.start, self._first_weekday), whole.stop, 7)
             return [range(first, first + 7) for first in firsts]

@@ -22,8 +22,8 @@ def describe(rule: Rule) -> str:
         phrases = [f"On {local_time(rule.dtstart)}"]
     if rule.rdates:
         phrases.append(f"and also on {_dates(rule.rdates)}")
-    if rule.exdates:
-        phrases.append(f"but not on {_dates(rule.exdates)}")
+    if excluded := [*rule.excluded_days, *rule.exdates]:
+        phrases.append(f"but not on {_dates(excluded)}")
     return ", ".join(phrases) + in_zone(rule._zone)
 
 

@@ -199,7 +199,8 @@ class _WithinDays(_Expansion):
         # The parts down to the rule's own unit limit it. The smaller ones give the times inside each unit.
         clock = parts.byhour, parts.byminute, parts.bysecond
         limits = FREQUENCIES.index(parts.freq) - FREQUENCIES.index("DAILY")
-        self._inside = tuple(times_of_day(*[(0,)] * limits, *clock[limits:], parts.bysetpos))
+        hours, minutes, seconds = [(0,) if n < limits else values for n, values in enumerate(clock)]
+        self._inside = tuple(times_of_day(hours, minutes, seconds, parts.bysetpos))
         remainder = to_wall(start) // STEP_SECONDS[parts.freq] % parts.interval
         self._steps = steps(allowed_units(*clock[:limits]), parts.interval, remainder)
         periods = self._steps.days if self._inside else _NEVER

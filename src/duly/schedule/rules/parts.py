@@ -46,25 +46,42 @@ class Parts(NamedTuple):
     until: date | None = None
 
     @property
+    def lists(self) -> tuple[tuple[Any, ...], ...]:
+        """The `BY` parts, in the order above."""
+        return self[2:11]
+
+    @property
     def week_start_matters(self) -> bool:
         return bool(self.byweekno or (self.freq == "WEEKLY" and (self.interval > 1 or self.bysetpos)))
 
-    def __str__(self) -> str:
-        """In one order, and without what has no effect."""
-        written = self._asdict() | {
-            "interval": self.interval if self.interval > 1 else None,
-            "byday": tuple(f"{n or ''}{WEEKDAYS[day]}" for n, day in self.byday),
-            "wkst": WEEKDAYS[self.wkst] if self.wkst and self.week_start_matters else None,
-            "until": self.until and write_time(self.until),
-        }
-        return ";".join(
-            f"{name.upper()}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
-            for name, value in written.items()
-            if value
-        )
+
+_LISTS = [name.upper() for name in Parts._fields if name.startswith("by")]
 
 
-@lru_cache(maxsize=2048)  # Many rules differ only in DTSTART.
+@lru_cache(maxsize=4096)
+def write_parts(parts: Parts) -> str:
+    """In one order, and without what has no effect."""
+    words = [f"FREQ={parts.freq}"]
+    if parts.interval > 1:
+        words.append(f"INTERVAL={parts.interval}")
+    for name, values in zip(_LISTS, parts.lists, strict=True):
+        if values:
+            words.append(f"{name}={','.join(map(_write_weekday if name == 'BYDAY' else str, values))}")
+    if parts.wkst and parts.week_start_matters:
+        words.append(f"WKST={WEEKDAYS[parts.wkst]}")
+    if parts.count:
+        words.append(f"COUNT={parts.count}")
+    if parts.until:
+        words.append(f"UNTIL={write_time(parts.until)}")
+    return ";".join(words)
+
+
+def _write_weekday(item: Any) -> str:
+    n, weekday = item
+    return f"{n or ''}{WEEKDAYS[weekday]}"
+
+
+@lru_cache(maxsize=4096)  # Many rules differ only in DTSTART.
 def read_parts(text: str) -> Parts:
     pairs = list(map(_read_part, filter(None, text.split(";"))))
     values = dict(pairs)
@@ -162,6 +179,6 @@ def _contradiction(parts: Parts) -> str | None:
             return f"a number in `BYDAY` needs `FREQ=MONTHLY` or `FREQ=YEARLY`, not `FREQ={freq}`"
         if parts.byweekno:
             return "a number in `BYDAY` cannot be used with `BYWEEKNO`; give only one"
-    if parts.bysetpos and not any(parts[2:10]):
+    if parts.bysetpos and not any(parts.lists[:-1]):
         return "`BYSETPOS` picks from the times that other `BY` parts give; add one, such as `BYDAY`"
     return None

@@ -7,6 +7,8 @@ from typing import Protocol
 from duly.schedule.rules.days import months_of, week_start
 from duly.schedule.rules.parts import Parts
 
+_WIDTHS = {"DAILY": 1, "WEEKLY": 7, "MONTHLY": 1, "YEARLY": 12}  # In days, or else in months.
+
 
 class Periods(Protocol):
     def in_year(self, year: int, kind: int, first_day: int) -> int:
@@ -19,7 +21,11 @@ class DayCycle:
     __slots__ = ("_length", "_origin", "_repeated")
 
     def __init__(self, mask: int, length: int, origin: int) -> None:
-        self._repeated, self._length, self._origin = _repeated(mask, length), length, origin
+        covered = length
+        while covered < length + 366:  # So that a year may start anywhere in the first cycle.
+            mask |= mask << covered
+            covered *= 2
+        self._repeated, self._length, self._origin = mask, length, origin
 
     def in_year(self, year: int, kind: int, first_day: int) -> int:
         return self._repeated >> (first_day - self._origin) % self._length
@@ -27,16 +33,6 @@ class DayCycle:
     def from_day(self, day: int) -> int:
         """A mask of at least a year, with `day` as bit 0."""
         return self.in_year(0, 0, day)
-
-
-@lru_cache(maxsize=256)
-def _repeated(mask: int, length: int) -> int:
-    """Long enough for a year to start anywhere in the first cycle."""
-    covered = length
-    while covered < length + 366:
-        mask |= mask << covered
-        covered *= 2
-    return mask
 
 
 class _MonthCycle:
@@ -62,9 +58,18 @@ def _months(year: int, first: int, step: int, width: int) -> int:
 def whole_day_periods(parts: Parts, start: date) -> Periods:
     """For a frequency of a day or longer."""
     if parts.freq == "DAILY":
-        return DayCycle(1, parts.interval, start.toordinal())
-    if parts.freq == "WEEKLY":
-        return DayCycle(0b1111111, 7 * parts.interval, week_start(start.toordinal(), parts.wkst))
-    if parts.freq == "MONTHLY":
-        return _MonthCycle(1, parts.interval, start.year * 12 + start.month - 1)
-    return _MonthCycle(12, 12 * parts.interval, start.year * 12)
+        first = start.toordinal()
+    elif parts.freq == "WEEKLY":
+        first = week_start(start.toordinal(), parts.wkst)
+    else:
+        first = start.year * 12 + (start.month - 1 if parts.freq == "MONTHLY" else 0)
+    width = _WIDTHS[parts.freq]
+    length = width * parts.interval
+    return _cycle(parts.freq, width, length, first % length)
+
+
+@lru_cache(maxsize=256)  # Shared, as the rules of one interval have few ways to be in step.
+def _cycle(freq: str, width: int, length: int, origin: int) -> Periods:
+    if freq in ("DAILY", "WEEKLY"):
+        return DayCycle((1 << width) - 1, length, origin)
+    return _MonthCycle(width, length, origin)

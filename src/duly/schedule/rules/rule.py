@@ -11,7 +11,7 @@ from duly.schedule.intervals import EPOCH, epoch_second
 from duly.schedule.rules.clock import RuleClock, stretch_at
 from duly.schedule.rules.expansion import LAST_WALL, expand
 from duly.schedule.rules.lines import Lines, Time, check_year
-from duly.schedule.rules.parts import Parts, write_time
+from duly.schedule.rules.parts import Parts, write_parts, write_time
 from duly.schedule.rules.walls import DAY, Amended, NoRule, OpenWalls, RuleWalls, Walls, from_wall
 
 _NO_START = (
@@ -22,12 +22,13 @@ _NO_START = (
 class Rule(RuleClock):
     """Two are equal when their text is. `start` stands in for a missing DTSTART.
 
-    Times in `dtstart`, `rdates` and `exdates` are naive and local. A date in `exdates` is a whole day.
+    Times in `dtstart`, `rdates` and `exdates` are naive and local.
     """
 
-    __slots__ = ("dtstart", "exdates", "parts", "rdates", "took_start")
+    __slots__ = ("_text", "dtstart", "excluded_days", "exdates", "parts", "rdates", "took_start")
 
     def __init__(self, text: str, zone: Zone | None, start: date | None) -> None:
+        self._text = ""
         try:
             self._read(Lines(text), zone, start)
         except CronError as error:
@@ -41,7 +42,8 @@ class Rule(RuleClock):
         self.dtstart = _at(first.local, time.min)
         self.parts = lines.parts
         self.rdates: tuple[datetime, ...] = ()
-        self.exdates: tuple[date, ...] = ()
+        self.exdates: tuple[datetime, ...] = ()
+        self.excluded_days: tuple[date, ...] = ()
         rule, removed = self._expand(lines.parts)
         walls: Walls = rule
         if not lines.parts or removed or lines.rdates or lines.exdates:
@@ -58,7 +60,9 @@ class Rule(RuleClock):
         rule = expand(parts, self.dtstart, last_wall)
         if rule.at_or_after(0) is None:
             reach = "between `DTSTART` and `UNTIL`" if parts.until else "from `DTSTART` on"
-            raise CronError(f"it can never match, as no time {reach} fits all of `{str(parts)[:200]}`")
+            raise CronError(
+                f"it can never match, as no time {reach} fits all of `{write_parts(parts)[:200]}`"
+            )
         return rule, removed
 
     def _read_until(self, parts: Parts) -> tuple[int, list[range]]:
@@ -86,7 +90,7 @@ class Rule(RuleClock):
         excluded = {walls[0] for walls in instants}
         added = set(map(self._added_wall, lines.rdates))
         self.rdates = tuple(map(from_wall, sorted(added)))
-        self.exdates = (*sorted(days), *map(from_wall, sorted(excluded)))
+        self.exdates, self.excluded_days = tuple(map(from_wall, sorted(excluded))), tuple(sorted(days))
         for local in (*self.rdates, *self.exdates):  # As they will be written, in the rule's zone.
             check_year(local, "the date")
         if not lines.parts:
@@ -127,27 +131,33 @@ class Rule(RuleClock):
         return describe(self)
 
     def __str__(self) -> str:
-        days = [day for day in self.exdates if not isinstance(day, datetime)]
-        lines = [
-            self._line("DTSTART", [self.dtstart]),
-            f"RRULE:{self.parts}" if self.parts else "",
-            self._line("RDATE", self.rdates),
-            self._line("EXDATE", self.exdates[len(days) :]),
-            f"EXDATE;VALUE=DATE:{','.join(map(write_time, days))}" if days else "",
-        ]
-        return " ".join(filter(None, lines))
+        self._text = self._text or self._write()
+        return self._text
 
-    def _line(self, name: str, times: Iterable[date]) -> str:
+    def _write(self) -> str:
+        text = self._line("DTSTART", [self.dtstart])
+        if self.parts:
+            text += f" RRULE:{write_parts(self.parts)}"
+        if self.rdates:
+            text += " " + self._line("RDATE", self.rdates)
+        if self.exdates:
+            text += " " + self._line("EXDATE", self.exdates)
+        if self.excluded_days:
+            text += f" EXDATE;VALUE=DATE:{','.join(map(write_time, self.excluded_days))}"
+        return text
+
+    def _line(self, name: str, times: Iterable[datetime]) -> str:
         zone = self._zone.name
-        values = ",".join(write_time(time) + "Z" * (zone == "UTC") for time in times)
-        tzid = "" if zone == "UTC" else f';TZID="{zone}"' if ":" in zone else f";TZID={zone}"
-        return values and f"{name}{tzid}:{values}"
+        if zone == "UTC":
+            return f"{name}:{'Z,'.join(map(write_time, times))}Z"
+        tzid = f'"{zone}"' if ":" in zone else zone
+        return f"{name};TZID={tzid}:{','.join(map(write_time, times))}"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Rule) and (self is other or str(self) == str(other))
+        return isinstance(other, Rule) and str(self) == str(other)
 
     def __hash__(self) -> int:
-        return hash((self.dtstart, self._zone.name, self.parts and self.parts[:-3]))
+        return hash(str(self))
 
 
 def _at(local: date, default: time) -> datetime:

@@ -13,13 +13,23 @@ from duly.schedule.rules.walls import DAY
 STEP_SECONDS = {"HOURLY": 3600, "MINUTELY": 60, "SECONDLY": 1}
 
 
-@lru_cache(maxsize=128)  # Few, as one may hold every second of the day.
 def times_of_day(
+    hours: tuple[int, ...], minutes: tuple[int, ...], seconds: tuple[int, ...], positions: tuple[int, ...]
+) -> Sequence[int]:
+    """Rules share them, unless they are so many that keeping them would fill the memory."""
+    is_short = len(hours) * len(minutes) * len(seconds) <= 1440
+    return (_shared_times if is_short else _list_times)(hours, minutes, seconds, positions)
+
+
+def _list_times(
     hours: tuple[int, ...], minutes: tuple[int, ...], seconds: tuple[int, ...], positions: tuple[int, ...]
 ) -> Sequence[int]:
     # RFC 5545 allows second 60, but no clock that we can read shows it.
     times = [h * 3600 + m * 60 + s for h in hours for m in minutes for s in seconds if s < 60]
     return array("i", sorted(set(pick(times, positions))) if positions else times)
+
+
+_shared_times = lru_cache(maxsize=4096)(_list_times)
 
 
 @lru_cache(maxsize=256)
