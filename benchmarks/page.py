@@ -27,7 +27,7 @@ def cells(result: dict) -> list[str]:
         result["work"],
         f"{figure(ours)} {result['unit']}".strip(),
         ", ".join(f"{name} {figure(value)}" for name, value in peers),
-        f"{ratio:.3g}" if ratio else "",
+        (f"{ratio:.3g}" if ratio < 100 else figure(ratio)) if ratio else "",
         target,
     ]
 

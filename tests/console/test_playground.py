@@ -26,6 +26,7 @@ def visit(**query):
         ({"expression": RULE}, "2027-03-28 03:30:00 CEST"),
         ({"expression": RULE}, "Every day, at 02:30"),
         ({"expression": RULE + ";BYDAYS=MO"}, "unknown part BYDAYS=MO"),
+        ({"expression": f"BEGIN:VEVENT {RULE[:30]}  {' '.join(RULE[30:].split())} END:VEVENT"}, "2 times"),
         ({"expression": "Mon *-*~07/1", "dialect": "systemd"}, "2027-01-25"),
         ({"expression": "0 18 L * * open_on=GB-ENG if_closed=previous"}, "2027-05-28"),
         ({"expression": "@daily end=2026-01-01"}, "no ticks to come"),

@@ -199,6 +199,7 @@ def test_notes_follow_the_ticks_that_are_left():
         ("@daily start=2027-03-03 times=ten", {}, "times `ten`"),
         ("@daily end=2027-03-03 end=2027-03-04", {}, "`end` is given twice"),
         ("@daily end=2027-03-04", {"end": MARCH}, "give only one"),
+        ("0 9 * * * start=2027-03-03 09:00", {}, "no space in its value"),
         ("@daily if_closed=next", {}, "`open_on`"),
         ("@daily until=2027-03-03", {}, "`until=2027-03-03`"),
         ("0 9 * * * stat=2027-03-03", {}, "did you mean `start`"),

@@ -182,6 +182,7 @@ def test_dates_and_endings(text, ticks):
         (f"{START} {RULE};COUNT=2;UNTIL=20280101", "`COUNT` and `UNTIL`"),
         (f"{START} {RULE};UNTIL=20270301", "`UNTIL=20270301` is before `DTSTART`"),
         (f"{START} {RULE};BYHOUR=24", "BYHOUR `24` must be a whole number from 0 to 23"),
+        (f"{START} {RULE};BYHOUR=1 2", "BYHOUR `1 2`"),
         (f"{START} {RULE};BYMONTHDAY=1", "`BYMONTHDAY` cannot be used with `FREQ=WEEKLY`"),
         (f"{START} {RULE};BYYEARDAY=1", "`BYYEARDAY`"),
         (f"{START} {RULE};BYWEEKNO=1", "`BYWEEKNO`"),

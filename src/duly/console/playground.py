@@ -1,5 +1,6 @@
 """Explaining an expression: its meaning, its fields and its next ticks."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
@@ -48,12 +49,19 @@ def _start(visit: Visit, schedule: Schedule, from_form: bool) -> datetime:
     return start.replace(tzinfo=schedule.tz).astimezone(UTC) if is_local else start
 
 
+def _unfolded(expression: str) -> str:
+    """A browser pastes each line break as a space, so a calendar's folded line arrives with two in it."""
+    if "BEGIN:" not in expression.upper():
+        return expression
+    return re.sub(r"(?<=\S)  (?=\S)(?![A-Z-]{3,}:)", "", expression)
+
+
 def explain(visit: Visit, expression: str, *, from_form: bool = False) -> Explanation:
     inputs = visit.inputs
     count = inputs.count("count", 10, MOST_TICKS)
     zone = (inputs.text("tz") or "").strip() or None
     schedule = Schedule(
-        expression, tz=zone, dialect=inputs.choice("dialect", get_args(DialectName)) or "standard"
+        _unfolded(expression), tz=zone, dialect=inputs.choice("dialect", get_args(DialectName)) or "standard"
     )
     cron, start = schedule.cron, _start(visit, schedule, from_form)
     return Explanation(

@@ -56,7 +56,7 @@ def about_sixth_word(words: list[str], dialect: str) -> str:
 
 def why_not_a_term(word: str, name: str) -> str:
     if name in _TERMS:
-        return f"`{word}` is not part of an expression; pass the text to `Schedule`, with such words last"
+        return f"`{word}` must come at the end, with no space in its value, and needs `Schedule`"
     if name in ("tz", "cron_tz"):
         return f"`{word}` must come first"
     remedy = did_you_mean(name, _TERMS) or f"; a schedule takes {', '.join(_TERMS)}"

@@ -10,14 +10,7 @@ from duly.cron import Cron, CronError
 from duly.cron.dialects import DialectName
 from duly.cron.timeline import Timeline
 from duly.cron.zones import UTC_ZONE, Zone, agreed_zone, find_zone
-from duly.schedule.bounds import (
-    NO_BOUNDS,
-    Bounded,
-    Bounds,
-    check_bounds,
-    first_second,
-    last_second,
-)
+from duly.schedule.bounds import NO_BOUNDS, Bounded, Bounds, check_bounds, first_second, last_second
 from duly.schedule.calendars import Calendar
 from duly.schedule.intervals import Interval
 from duly.schedule.named_calendars import find_calendar

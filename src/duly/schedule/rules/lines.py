@@ -65,7 +65,9 @@ class Lines:
             (name, zone), value = _read_head(head[0]), line[head.end() :]
         else:
             name, zone, value = "RRULE" if "=" in line else line.upper(), None, line
-        value = "".join(value.upper().split())
+        words = value.upper().split()
+        # Spaces are harmless only beside a separator: `BYHOUR=1 2` is not 12.
+        value = words[0] if len(words) == 1 else re.sub(r" ?([;,=]) ?", r"\1", " ".join(words))
         if name == "RRULE":
             if self.parts:
                 raise CronError("there is more than one `RRULE`; give each a schedule of its own")
