@@ -105,6 +105,8 @@ def test_the_error_names_field_value_and_range():
         ("@every 5m", "`Schedule`"),
         ("@reboot", "`at_start`"),
         ("@dayly", "@daily"),
+        ("0 9 * * * TZ=Europe/Paris", "must come first"),
+        ("0 9 * * * times=3", "needs `Schedule`"),
         ("every 5m", "write `@every 5m`"),
         ("every day at 9", "`0 9 * * *`"),
         ("0 5 * * * /opt/backup", "leave out the command"),

@@ -54,10 +54,15 @@ def about_sixth_word(words: list[str], dialect: str) -> str:
     return ""
 
 
-def why_not_a_term(word: str, name: str) -> str:
+def stray_term(text: str) -> str | None:
+    """About a word such as `times=3` among the fields, which would explain any other error."""
+    term = re.search(r"[^\s:]\s+((?!OnCalendar)([A-Z_]+)=\S*)", text, re.IGNORECASE)
+    if not term:
+        return None
+    word, name = term[1], term[2].lower()
     if name in _TERMS:
         return f"`{word}` must come at the end, with no space in its value, and needs `Schedule`"
     if name in ("tz", "cron_tz"):
-        return f"`{word}` must come first"
+        return None if re.match(r"(?i)\W*(CRON_)?TZ=", text) else f"`{word}` must come first"
     remedy = did_you_mean(name, _TERMS) or f"; a schedule takes {', '.join(_TERMS)}"
     return f"`{word}` is not understood{remedy}"

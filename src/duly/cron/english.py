@@ -1,6 +1,6 @@
 """Says what a pattern means, in one sentence.
 
-cron-descriptor words each field, but from its values and never from the text as written: given `*/7`
+cron-descriptor words some fields, but from its values and never from the text as written: given `*/7`
 it says "every 7 minutes", which is false at the top of the hour. It is also loose about hours and about
 how the fields combine, so those words are ours.
 """
@@ -10,10 +10,16 @@ from datetime import datetime
 from functools import lru_cache
 from itertools import groupby
 
-from cron_descriptor import DescriptionTypeEnum, ExpressionDescriptor  # type: ignore[import-untyped]
-
 from duly.cron.days import Days
-from duly.cron.fields import ALL_MONTH_DAYS, ALL_WEEK_DAYS, ALL_YEARS, MonthDays, WeekDays
+from duly.cron.fields import (
+    ALL_MONTH_DAYS,
+    ALL_WEEK_DAYS,
+    ALL_YEARS,
+    MONTH_NAMES,
+    WEEKDAY_NAMES,
+    MonthDays,
+    WeekDays,
+)
 from duly.cron.pattern import Pattern
 from duly.cron.values import from_mask
 from duly.cron.zones import UTC_ZONE, Zone
@@ -21,11 +27,10 @@ from duly.cron.zones import UTC_ZONE, Zone
 _MOST_TIMES_LISTED = 8
 
 # Each field's place in a six-field expression, and the library's name for it.
-_SECOND = 0, DescriptionTypeEnum.SECONDS
-_MINUTE = 1, DescriptionTypeEnum.MINUTES
-_DAY = 3, DescriptionTypeEnum.DAYOFMONTH
-_MONTH = 4, DescriptionTypeEnum.MONTH
-_WEEKDAY = 5, DescriptionTypeEnum.DAYOFWEEK
+_SECOND = 0, "SECONDS"
+_MINUTE = 1, "MINUTES"
+_DAY = 3, "DAYOFMONTH"
+_WEEKDAY = 5, "DAYOFWEEK"
 
 
 def describe(pattern: Pattern, zone: Zone) -> str:
@@ -123,18 +128,15 @@ def _years(years: list[int]) -> str:
 
 
 def month_names(months: Sequence[int]) -> str:
-    return _names(_MONTH, months)
+    return _names(MONTH_NAMES, months)
 
 
 def weekday_names(from_monday_as_1: Sequence[int]) -> str:
-    return _names(_WEEKDAY, from_monday_as_1)
+    return _names((*WEEKDAY_NAMES[1:], WEEKDAY_NAMES[0]), from_monday_as_1)
 
 
-def _names(field: tuple[int, DescriptionTypeEnum], numbers: Sequence[int]) -> str:
-    def name(number: int) -> str:
-        return _wording(field, str(number)).split()[-1]
-
-    return listed([" through ".join(map(name, _ends(run))) for run in _runs(numbers)])
+def _names(names: Sequence[str], from_1: Sequence[int]) -> str:
+    return listed([" through ".join(names[n - 1] for n in _ends(run)) for run in _runs(from_1)])
 
 
 def _numbers(numbers: Sequence[int]) -> str:
@@ -145,7 +147,7 @@ def counted(noun: str, numbers: Sequence[int]) -> str:
     return f"{noun}{'s' * (len(numbers) > 1)} {_numbers(numbers)}"
 
 
-def _sixtieths(field: tuple[int, DescriptionTypeEnum], numbers: Sequence[int]) -> str:
+def _sixtieths(field: tuple[int, str], numbers: Sequence[int]) -> str:
     """Seconds or minutes, with "every" only for a step that is even all the way round."""
     if step := _even_step(numbers, 60):
         return _wording(field, "*" if step == 1 else f"*/{step}")
@@ -172,7 +174,10 @@ def _ends(run: list[int]) -> list[int]:
 
 
 @lru_cache(maxsize=1024)
-def _wording(field: tuple[int, DescriptionTypeEnum], text: str) -> str:
+def _wording(field: tuple[int, str], text: str) -> str:
+    # Slow to load, and most sentences do not need it.
+    from cron_descriptor import DescriptionTypeEnum, ExpressionDescriptor  # type: ignore[import-untyped]
+
     place, kind = field
     # Not zeros or stars in the time fields: the library words those differently beside one another.
     fields = ["1", "1", "1", "*", "*", "*"]
@@ -180,4 +185,4 @@ def _wording(field: tuple[int, DescriptionTypeEnum], text: str) -> str:
     descriptor = ExpressionDescriptor(
         " ".join(fields), locale_code="en_US", six_field_expression_has_seconds=True
     )
-    return str(descriptor.get_description(kind)).removeprefix(", ")
+    return str(descriptor.get_description(DescriptionTypeEnum[kind])).removeprefix(", ")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from datetime import tzinfo
 from functools import lru_cache, partial
-from typing import Self, cast
+from typing import Self
 
 from duly.cron.dialects import DialectName, difference_at_home
 from duly.cron.errors import CronError, invalid
@@ -31,7 +31,7 @@ class Cron(Zoned):
     def __new__(
         cls, expression: str, *, tz: str | tzinfo | None = None, dialect: DialectName = "standard"
     ) -> Self:
-        return cast("Self", _parse(cls, expression, None if tz is None else find_zone(tz), dialect))
+        return _parse(cls, expression, None if tz is None else find_zone(tz), dialect)  # type: ignore[return-value]
 
     def __init__(
         self, expression: str, *, tz: str | tzinfo | None = None, dialect: DialectName = "standard"
@@ -103,7 +103,9 @@ def _parse(cls: type[Cron], text: str, zone: Zone | None, dialect: DialectName) 
         if is_foreign and (difference := difference_at_home(all_fields(words, dialect), dialect)):
             raise CronError(difference)
     except CronError as error:
-        raise invalid(text, error) from None
+        from duly.cron.advice import stray_term
+
+        raise invalid(text, stray_term(text) or error) from None
     expression = " ".join(words)
     if len(expression) > MAX_LENGTH:
         raise too_long(expression)

@@ -49,10 +49,6 @@ def unwrap(text: str, dialect: DialectName, zone: Zone | None) -> tuple[list[str
         else:
             break
         del words[0]
-    if "=" in (rest := " ".join(words)) and (term := re.search(r" ([A-Za-z_]+)=\S*", rest)):
-        from duly.cron.advice import why_not_a_term
-
-        raise CronError(why_not_a_term(term[0].strip(), term[1].lower()))
     if dialect == "systemd":
         return _unwrap_event(words, zone)
     if len(words) > 1 and words[-1][0] not in "0123456789*?" and _ends_in_zone(words, dialect):

@@ -99,14 +99,20 @@ class _Expansion(RuleWalls):
         if start > last:
             return 0
         day, last_day = start // DAY, last // DAY
-        total = -bisect_left(self._uncut_times(day), start % DAY)
-        while day < last_day:
+        total = 0
+        while day <= last_day:
             first_day, next_year, mask = self._year(day)
             if last_day < next_year:
-                mask &= (1 << (last_day - first_day)) - 1
-            total += self._total(day, mask >> (day - first_day))
+                mask &= (2 << (last_day - first_day)) - 1
+            if mask := mask >> (day - first_day):
+                total += self._total(day, mask)
+                if mask & 1:  # Leave out the times before `start`, and then those after `last`.
+                    total -= bisect_left(self._matching_day_times(day), start - day * DAY)
+                if mask.bit_length() > last_day - day:
+                    times = self._matching_day_times(last_day)
+                    total -= len(times) - bisect_right(times, last % DAY)
             day = next_year
-        return total + bisect_right(self._uncut_times(last_day), last % DAY)
+        return total
 
     @abstractmethod
     def _matching_day_times(self, day: int) -> Sequence[int]:

@@ -58,7 +58,7 @@ class Rule(RuleClock):
             return NoRule(), []
         last_wall, removed = self._read_until(parts)
         rule = expand(parts, self.dtstart, last_wall)
-        if rule.at_or_after(0) is None:
+        if any(parts.lists) and rule.at_or_after(0) is None:  # With no `BY` part, DTSTART itself matches.
             reach = "between `DTSTART` and `UNTIL`" if parts.until else "from `DTSTART` on"
             raise CronError(
                 f"it can never match, as no time {reach} fits all of `{write_parts(parts)[:200]}`"
