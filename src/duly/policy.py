@@ -42,9 +42,9 @@ def tick_after(schedule: Schedule, time: float) -> float | None:
 
 
 def _tick_before(schedule: Schedule, time: float) -> float:
-    """The fire time before `time`, or the second before it for a schedule's very first."""
-    tick = schedule.prev_before(instant(time))
-    return tick.timestamp() if tick else time - 1
+    """The fire time before `time`. Before the very first tick it is the schedule's start, or a second earlier."""
+    tick = schedule.prev_before(instant(time)) or schedule.start
+    return tick.timestamp() if tick and tick.timestamp() < time else time - 1
 
 
 def _period(schedule: Schedule, since: float, at: float, following: float | None = None) -> Period:
@@ -53,12 +53,7 @@ def _period(schedule: Schedule, since: float, at: float, following: float | None
 
 def with_calendar(spec: str, declared: Schedule | None) -> Schedule:
     """A stored definition, with the calendar of the job as this process declares it."""
-    if declared is None or declared.open_on is None or spec == "disabled":
-        return Schedule(spec)
-    if spec == str(declared):
-        return declared
-    zone = declared.tz if spec.startswith("@every") else None
-    return Schedule(spec, tz=zone, open_on=declared.open_on, if_closed=declared.if_closed)
+    return Schedule(spec).with_calendar_of(declared)
 
 
 def plan(

@@ -83,11 +83,12 @@ class ScheduleInfo:
     kind: Kind
     schedule: str | None  # None for a job that only runs on demand
     timezone: str | None = None
-    calendar: bool = False  # whether `open_on` drops or moves ticks
+    calendar: bool = False  # whether a function, which `schedule` cannot show, drops or moves ticks
     has_stored: bool = False  # whether schedules are stored for this job
     description: str | None = None
     upcoming: tuple[datetime, ...] = ()
     paused: bool = False
+    ended: bool = False  # it has no ticks left
     blocked: str | None = None
     last_run: Run | None = None
     recent: tuple[State, ...] = ()  # newest first

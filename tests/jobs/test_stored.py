@@ -1,11 +1,12 @@
 """Schedules that programs store."""
 
 import asyncio
+from datetime import date
 
 import pytest
 
 from duly import App, ConfigError, CronError, NotFound, Schedule
-from tests.support.timing import DAY, HOUR, MINUTE, assert_tiles, offset
+from tests.support.timing import DAY, HOUR, MINUTE, assert_tiles, at, offset
 
 
 @pytest.fixture
@@ -141,3 +142,59 @@ def test_one_bad_schedule_refuses_the_batch_and_is_named(reports, spec, error):
     with pytest.raises(error, match="in schedule `report/bad`"):
         report.schedule_many([("good", "@daily", {"tenant": 1}), ("bad", spec, {"tenant": 2})])
     assert app.schedules(kind="stored") == []
+
+
+def test_rules_bounds_and_named_calendars_are_stored_whole(cluster, reports):
+    app, report, ticks = reports
+    report.schedule_many(
+        [
+            (
+                "rule",
+                Schedule(
+                    "RRULE:FREQ=WEEKLY;INTERVAL=2;BYDAY=TU;BYHOUR=9", start=date(2027, 1, 5), tz="Asia/Tokyo"
+                ),
+                {"tenant": "rule"},
+            ),
+            ("twice", Schedule("0 9 1 * *", start=date(2027, 1, 10), times=2), {"tenant": "twice"}),
+            ("payday", Schedule("0 18 L * *", open_on="GB-ENG", if_closed="previous"), {"tenant": "payday"}),
+        ]
+    )
+    for _ in range(62):
+        cluster.clock.step(DAY)
+        cluster.advance(0)
+    days = {tenant: [f"{t.local_time:%d %b %H}" for who, t in ticks if who == tenant] for tenant, _ in ticks}
+    assert days == {
+        "rule": ["05 Jan 09", "19 Jan 09", "02 Feb 09", "16 Feb 09", "02 Mar 09"],
+        "payday": ["29 Jan 18", "26 Feb 18"],
+        "twice": ["01 Feb 09", "01 Mar 09"],
+    }
+    assert next(tick for tenant, tick in ticks if tenant == "twice").since == at(9 * DAY)
+    cluster.stop(app)
+    assert {info.name: (info.ended, bool(info.blocked)) for info in app.schedules(kind="stored")} == {
+        "report/payday": (False, True),
+        "report/rule": (False, True),
+        "report/twice": (True, False),
+    }
+
+
+def test_a_schedule_has_not_ended_while_its_last_tick_is_overdue(cluster, reports):
+    app, report, ticks = reports
+    report.schedule("once", Schedule("@hourly", start=at(1), times=1), tenant=1)
+    cluster.stop(app)
+    cluster.advance(2 * HOUR)
+    assert not app.get_schedule("report/once").ended
+    cluster.start(app)
+    assert (times(ticks), app.get_schedule("report/once").ended) == ([(1, HOUR)], True)
+
+
+def test_schedules_can_be_listed_by_the_start_of_their_name(reports):
+    app, report, _ = reports
+    report.schedule_many((name, "@daily", {"tenant": 1}) for name in ("a/1", "a/2", "a%", "a0", "A/1", "é/1"))
+    for prefix, names in [
+        ("report/a/", ["a/1", "a/2"]),
+        ("report/a%", ["a%"]),
+        ("report/é", ["é/1"]),
+        ("x", []),
+    ]:
+        assert [info.name.removeprefix("report/") for info in app.schedules(prefix=prefix)] == names
+    assert app.schedules(prefix="rep", limit=1)[0].name == "report"

@@ -272,7 +272,8 @@ def test_every_wait_has_its_reason(cluster):
     job = app.job("@yearly", name="job")(forever)
     flaky = app.job(name="flaky")(lambda: 1 / 0)
     cluster.attach(app)
-    assert "no live process declares it" in app.get_run(first := app.trigger("job")).waiting_for
+    first = app.trigger("job")
+    assert "no live process declares it" in app.get_run(first).waiting_for
     cluster.start(app)
     runs = [
         first,

@@ -209,6 +209,7 @@ class App:
         job: str | None = None,
         kind: Kind | None = None,
         search: str | None = None,
+        prefix: str | None = None,
         blocked: bool = False,
         order: Literal["name", "next"] = "name",
         after: str | None = None,
@@ -219,7 +220,7 @@ class App:
 
         For the next page, pass the last name as `after`. `order="next"` gives the soonest instead.
         """
-        return self._schedules.page(job, kind, search, blocked, order, after, limit, upcoming)
+        return self._schedules.page(job, kind, search, prefix, blocked, order, after, limit, upcoming)
 
     def get_schedule(self, name: str, *, upcoming: int = 1) -> ScheduleInfo:
         return self._schedules.get(name, upcoming)

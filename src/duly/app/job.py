@@ -110,8 +110,10 @@ class Enqueuer:
             name = self._full_name(schedule_id)
             try:
                 schedule = parse(spec) if isinstance(spec, str) else Schedule(spec)
-                if schedule.open_on is not None:
-                    raise ConfigError("a stored schedule cannot have `open_on`; check the day in the handler")
+                if schedule.calendar_is_code:
+                    raise ConfigError(
+                        "a function cannot be stored; give `open_on` a name, such as 'weekdays' or 'GB-ENG'"
+                    )
                 entries[name] = schedule, self._stored(kwargs or {})
             except (ConfigError, CronError) as error:
                 raise type(error)(f"{error} (in schedule `{name}`)") from None

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 from duly import policy
 from duly.app.declarations import Declarations
@@ -45,7 +45,7 @@ class ScheduleViews:
             kind=handler.kind,
             schedule=str(schedule) if schedule else None,
             timezone=str(schedule.tz) if schedule else None,
-            calendar=bool(schedule and schedule.open_on),
+            calendar=bool(schedule and schedule.calendar_is_code),
             description=handler.description,
             kwargs=read_kwargs(handler.kwargs_json),
         )
@@ -57,7 +57,10 @@ class ScheduleViews:
         if schedule is None or info.paused or (task and task.broken):
             return info
         try:
-            return replace(info, upcoming=_ticks_after(schedule, start, upcoming))
+            ticks = _ticks_after(schedule, start, upcoming or 1)
+            return replace(
+                info, upcoming=ticks[:upcoming], ended=schedule.enabled and not ticks and not info.blocked
+            )
         except ScheduleError as error:
             return replace(info, blocked=f"it is broken: {error}")
 
@@ -66,6 +69,7 @@ class ScheduleViews:
         job: str | None,
         kind: Kind | None,
         search: str | None,
+        prefix: str | None,
         blocked: bool,
         order: Literal["name", "next"],
         after: str | None,
@@ -89,7 +93,9 @@ class ScheduleViews:
         raise self._declarations.unknown(name)
 
     def _read(self, page: Page) -> list[ScheduleInfo]:
-        if not all((text or "").isprintable() for text in (page.name, page.job, page.search, page.after)):
+        if not all(
+            (text or "").isprintable() for text in (page.name, page.job, page.search, page.after, page.prefix)
+        ):
             return []
         tasks = self._tasks(page) if "task" in page.kinds else []
         return page.pick(tasks + (self._jobs_and_stored(page) if page.kinds != ("task",) else []))
@@ -178,33 +184,43 @@ def _ticks_after(schedule: Schedule, start: float, count: int) -> tuple[datetime
 
 def _describe(found: Found, job: Handler | None, now: float, upcoming: int) -> ScheduleInfo:
     row = found.row
-    kwargs, ticks, zone, has_calendar = read_kwargs(job.kwargs_json if job else None), (), None, False
-    blocked = found.job_is_blocked or schedules.why_blocked(row, now)
-    try:
-        kwargs |= read_kwargs(found.kwargs)
-        if row.spec or row.stored:
-            schedule, cursor = schedule_of(row, job), row.position().cursor
-            zone, has_calendar = str(schedule.tz), schedule.open_on is not None
-            if not (row.paused or row.broken):
-                ticks = _ticks_after(schedule, max(now, cursor), upcoming)  # type: ignore[assignment]
-                for owed in _ticks_after(schedule, cursor, 1) if found.job_is_blocked else ():
-                    if owed.timestamp() < now:
-                        blocked = f"{blocked}. Its ticks are overdue from {reasons.clock(owed.timestamp())}"
-    except (CronError, DamagedRow, ScheduleError) as error:
-        blocked = f"it is broken: {policy.why_broken(error)[0]}"
-    return ScheduleInfo(
+    info = ScheduleInfo(
         name=row.name,
         job=row.job,
         kind="stored" if row.stored else "job",
         schedule=row.spec or None,
-        timezone=zone,
-        calendar=has_calendar,
         description=job.description if job else None,
-        upcoming=ticks,
         paused=row.paused,
-        blocked=blocked,
-        kwargs=kwargs,
+        blocked=found.job_is_blocked or schedules.why_blocked(row, now),
     )
+    try:
+        kwargs = read_kwargs(job.kwargs_json if job else None) | read_kwargs(found.kwargs)
+        return replace(
+            info, kwargs=kwargs, **_timing(found, job, now, upcoming) if row.spec or row.stored else {}
+        )
+    except (CronError, DamagedRow, ScheduleError) as error:
+        return replace(info, blocked=f"it is broken: {policy.why_broken(error)[0]}")
+
+
+def _timing(found: Found, job: Handler | None, now: float, upcoming: int) -> dict[str, Any]:
+    """The fields of `ScheduleInfo` that come from the schedule's ticks."""
+    row = found.row
+    schedule, position = schedule_of(row, job), row.position()
+    fields: dict[str, Any] = {"timezone": str(schedule.tz), "calendar": schedule.calendar_is_code}
+    if row.paused or row.broken or not schedule.enabled:
+        return fields
+    ticks = _ticks_after(schedule, max(now, position.cursor), upcoming or 1)
+    owed = _ticks_after(schedule, position.cursor, 1) if found.job_is_blocked or not ticks else ticks
+    fields["upcoming"] = ticks[:upcoming]
+    if not owed and not position.backlog:
+        fields["ended"] = True
+        if not found.has_unfinished_runs:
+            fields["blocked"] = None
+    elif found.job_is_blocked and owed and owed[0].timestamp() < now:
+        fields["blocked"] = (
+            f"{found.job_is_blocked}. Its ticks are overdue from {reasons.clock(owed[0].timestamp())}"
+        )
+    return fields
 
 
 def _kinds(kind: Kind | None, otherwise: tuple[Kind, ...]) -> tuple[Kind, ...]:

@@ -10,11 +10,11 @@ from duly.cli.output import counted, json_option, print_json, print_table, say, 
 from duly.cli.target import Target, app_command
 from duly.cli.times import local_and_relative
 from duly.cli.viewing import schedule_text, zone_of
-from duly.cron.notes import coming_clock_changes, surprises
 from duly.crontab import Entry
 from duly.errors import ConfigError
 from duly.records import ScheduleInfo
 from duly.schedule import Schedule
+from duly.schedule.notes import coming_clock_changes, surprises
 
 
 class _Checked(NamedTuple):
@@ -60,8 +60,9 @@ def _examine(target: Target, now: datetime) -> list[_Checked]:
         info, entry = declared[name], entries.get(name)
         schedule = entry.schedule if entry else Schedule(info.schedule) if info.schedule else None
         if info.schedule not in notes:  # By text, since `*/7` gets a note and its equal as a list does not.
-            cron = schedule and schedule.cron
-            notes[info.schedule] = [*surprises(cron), *coming_clock_changes(cron, now)] if cron else []
+            notes[info.schedule] = (
+                [*surprises(schedule), *coming_clock_changes(schedule, now)] if schedule else []
+            )
         checked.append(_Checked(info, entry, schedule, notes[info.schedule]))
     return checked
 
@@ -72,7 +73,7 @@ def _print(checked: list[_Checked], now: datetime) -> None:
         [
             info.name,
             entry.when if entry else schedule_text(info),
-            when(info.next_at, zone_of(info)),
+            when(info.next_at, zone_of(info)) or ("ended" if schedule and schedule.enabled else ""),
             meaning(schedule) if schedule and schedule.enabled else "",
             (entry and entry.command.user) or "",
             entry.command.summary() if entry else "",

@@ -63,16 +63,26 @@ def _run_json(run: Run) -> dict[str, object]:
 
 @app_command("APP", "APP --blocked", "APP --search tenant-42 --json", name="list", only_looks=True)
 @click.option("--search", metavar="TEXT", help="Only names that contain this.")
+@click.option("--prefix", metavar="TEXT", help="Only names that begin with this.")
 @click.option("--blocked", is_flag=True, help="Only those that are blocked.")
 @click.option("-n", "--limit", type=_LIMIT, default=LARGEST_NUMBER, metavar="N", help="At most this many.")
 @click.option("--after", metavar="NAME", help="Start after this name, for the next page.")
 @json_option
 def list_schedules(
-    target: Target, search: str | None, blocked: bool, limit: int, after: str | None, as_json: bool
+    target: Target,
+    search: str | None,
+    prefix: str | None,
+    blocked: bool,
+    limit: int,
+    after: str | None,
+    as_json: bool,
 ) -> None:
     """List the schedules, with their last and next runs."""
     app = target.app
-    found, now = app.schedules(search=search, blocked=blocked, after=after, limit=limit), app.now()
+    found, now = (
+        app.schedules(search=search, prefix=prefix, blocked=blocked, after=after, limit=limit),
+        app.now(),
+    )
     if as_json:
         print_json([_schedule_json(info) for info in found])
         return
@@ -80,7 +90,9 @@ def list_schedules(
         [
             info.name,
             info.kind,
-            state_cell("paused" if info.paused else "blocked" if info.blocked else ""),
+            state_cell(
+                "paused" if info.paused else "blocked" if info.blocked else "ended" if info.ended else ""
+            ),
             local_and_relative(info.next_at, zone_of(info), now),
             state_cell(last.state, f" {relative(last.started_at or last.created_at, now)}")
             if (last := info.last_run)

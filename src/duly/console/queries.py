@@ -40,6 +40,7 @@ def schedules(visit: Visit, default_limit: int) -> Paged[ScheduleInfo]:
     limit, order = inputs.count("limit", default_limit, LARGEST_PAGE), inputs.choice("order", _ORDERS)
     found = visit.app.schedules(
         **_filters(visit),
+        prefix=inputs.text("prefix"),
         blocked=inputs.flag("blocked"),
         order=order or "name",
         limit=limit + 1,

@@ -58,7 +58,7 @@ class Handler:
         self.check_fit(self.kwargs, complete=schedule is not None)
         # Each attempt of a job reads its own copy from this.
         self.kwargs_json = to_json(self.name, self.kwargs) if kind == "job" else None
-        self._calendar = CalendarCalls() if schedule and schedule.open_on else None
+        self._calendar = CalendarCalls() if schedule and schedule.calendar_is_code else None
         self.locator = self._locator_for_child(app) if self.options.process else None
         if self.options.timeout is not None and not (self.options.process or self.signature.is_async):
             raise ConfigError(

@@ -83,7 +83,7 @@ def _has_ticks_due(row: ScheduleRow, job: Declared, now: float) -> bool:
         tick = policy.tick_after(Schedule(row.spec), row.cursor_at)
     except CronError:  # The row is damaged.
         return False
-    may_be_moved = not row.stored and job.schedule is not None and job.schedule.open_on is not None
+    may_be_moved = not row.stored and job.schedule is not None and job.schedule.calendar_is_code
     return tick is not None and (tick <= now or may_be_moved)
 
 

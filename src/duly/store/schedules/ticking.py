@@ -182,7 +182,7 @@ class _Batch:
         if row.paused:
             position = row.position()._replace(blocked=None)
             return _Planned(Plan(position, None), None, position_columns(position))
-        calendar = job.name if job.schedule and job.schedule.open_on and not row.stored else None
+        calendar = job.name if job.schedule and job.schedule.calendar_is_code and not row.stored else None
         state = (
             row.spec,
             row.removed,

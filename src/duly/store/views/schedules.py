@@ -39,11 +39,14 @@ class Page:
     blocked: bool = False
     limit: int = 100
     upcoming: int = 1
+    prefix: str | None = None
 
     def shortlist(self, names: Iterable[str]) -> list[str]:
         """Of the names of tasks or jobs, those that may be on this page."""
         for only in {self.name, self.job} - {None}:
             names = [name for name in names if name == only]
+        if self.prefix:
+            names = [name for name in names if name.startswith(self.prefix)]
         if self.after:
             names = [name for name in names if name > self.after]
         if search := _folded(self.search or ""):
@@ -64,6 +67,7 @@ class Found(NamedTuple):
     row: ScheduleRow
     kwargs: str | None
     job_is_blocked: str | None
+    has_unfinished_runs: bool = False  # only told of a job
 
 
 class History(NamedTuple):
@@ -107,6 +111,8 @@ def _stored_rows(tx: Transaction, page: Page) -> list[tuple[ScheduleRow, str | N
         terms.append("name > :first AND name < :last" if page.order == "name" else "job = :job")
     if page.after is not None:
         terms.append("name > :after")
+    if page.prefix:
+        terms.append("name >= :prefix AND name < :after_prefix")
     if page.search:
         terms.append("LOWER(name) LIKE :search ESCAPE '!'")
     order = (
@@ -119,6 +125,8 @@ def _stored_rows(tx: Transaction, page: Page) -> list[tuple[ScheduleRow, str | N
         job=page.job,
         after=page.after,
         search=f"%{escaped}%",
+        prefix=page.prefix,
+        after_prefix=page.prefix and page.prefix[:-1] + chr(ord(page.prefix[-1]) + 1),
         limit=page.limit,
         **stored_names(page.job or ""),
     )
@@ -130,7 +138,12 @@ def find(tx: Transaction, jobs: Jobs, page: Page, lease: float) -> tuple[list[Fo
     cluster, found = clusters.read_cluster(tx, lease), []
     if "job" in page.kinds and (names := page.shortlist(rows := job_rows(tx, jobs))):
         blocked = clusters.blocked_jobs(tx, jobs, cluster)
-        found += [Found(rows[name], None, blocked.get(name)) for name in names]
+        busy = (
+            {head.job for head in tx.lane_heads()} | {claim.job for claim in cluster.claims.values()}
+            if blocked
+            else ()
+        )
+        found += [Found(rows[name], None, blocked.get(name), name in busy) for name in names]
     if "stored" in page.kinds:
         for row, kwargs in _stored_rows(tx, page):
             found.append(
