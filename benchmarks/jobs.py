@@ -95,6 +95,18 @@ async def enqueue(url: str, n: int, twin: bool = False) -> dict:
     return {"rate": n / (time.perf_counter() - began)}
 
 
+async def enqueue_together(url: str, n: int, coroutines: int = 64) -> dict:
+    async def send() -> None:
+        for _ in range(n // coroutines):
+            await job.aenqueue()
+
+    _, job = _app(url, print)
+    job.enqueue()  # Creates the tables.
+    began = time.perf_counter()
+    await asyncio.gather(*(send() for _ in range(coroutines)))
+    return {"rate": n // coroutines * coroutines / (time.perf_counter() - began)}
+
+
 async def burst(url: str, n: int, stored: bool = False) -> dict:
     """From the second in which `n` schedules are due to the start of the last handler."""
     starts, tick = Starts(n), second_soon(3 + n // 10_000)

@@ -3,6 +3,8 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
+from duly.values import Value
+
 
 class Ending(Enum):
     SUCCEEDED = auto()
@@ -20,7 +22,7 @@ class Frame(NamedTuple):
     module: str
 
 
-class Raised(NamedTuple):
+class Raised(Value, frozen=True):
     """One exception, described well enough to make a copy for the log."""
 
     module: str
@@ -30,14 +32,14 @@ class Raised(NamedTuple):
     frames: tuple[Frame, ...]
 
 
-class Failure(NamedTuple):
+class Failure(Value, frozen=True):
     summary: str
     traceback: str | None = None
     retriable: bool = True
     chain: tuple[Raised, ...] = ()  # the exception, and then its causes
 
 
-class Outcome(NamedTuple):
+class Outcome(Value, frozen=True):
     ending: Ending
     seconds: float = 0.0
     failure: Failure | None = None

@@ -42,7 +42,7 @@ def tick_after(schedule: Schedule, time: float) -> float | None:
 
 
 def _tick_before(schedule: Schedule, time: float) -> float:
-    """The fire time before `time`. Before the very first tick it is the schedule's start, or a second earlier."""
+    """The fire time before `time`. For the very first tick: the schedule's start, or a second earlier."""
     tick = schedule.prev_before(instant(time)) or schedule.start
     return tick.timestamp() if tick and tick.timestamp() < time else time - 1
 
@@ -162,9 +162,8 @@ def _plan_ticks(
 
 def _uncovered_parts(schedule: Schedule, period: Period, covered: Iterable[Span]) -> Iterator[Period]:
     for since, at in without((period.since, period.at), covered):
-        ticks = max(
-            schedule.count(instant(since), instant(at)), 1
-        )  # An earlier definition's tick may end it.
+        # An earlier definition's tick may end it.
+        ticks = max(schedule.count(instant(since), instant(at)), 1)
         yield Period(at, since, ticks, period.to_next, period.at)
 
 
@@ -218,7 +217,7 @@ def pass_on(dropped: Period, position: Position, heir: Period | None) -> tuple[P
 
 
 def backfill_spans(options: Options, position: Position, span: Span) -> list[Span]:
-    """The parts of `span` to backfill. With `missed="all"`, ticks that are still to come get their own run."""
+    """The parts of `span` to backfill. With `missed="all"`, ticks still to come get their own run."""
     if options.missed != "all":
         return [span]
     to_come = [(backlog.cursor, backlog.until) for backlog in position.backlog]
@@ -243,7 +242,7 @@ def past_periods(schedule: Schedule, start: float, end: float) -> Iterator[Perio
 
 
 def start_time(options: Options, name: str, period: Period) -> float:
-    """When a tick's first attempt is due. Jitter is the same on every machine, and ends before the next tick."""
+    """When a tick's first attempt is due. Jitter is the same everywhere, and ends before the next tick."""
     at = period.fired_at or period.at
     if not options.jitter:
         return at

@@ -1,4 +1,4 @@
-"""Users' code never stops duly: whatever it raises or holds, each attempt is recorded and the rest goes on."""
+"""Users' code never stops duly: whatever it raises or holds, the attempt is recorded and the rest goes on."""
 
 import asyncio
 import gc

@@ -343,18 +343,11 @@ def test_tables_that_vanish_are_an_error_and_are_not_made_anew(url, caplog):
     job = app.job(name="job")(lambda: None)
     with app:
         if url.startswith("sqlite"):
-            names = [
-                name
-                for (name,) in sql(
-                    url, "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE 'duly%'"
-                )
-            ]
-        for statement in (
-            [f"DROP TABLE {name}" for name in names]
-            if url.startswith("sqlite")
-            else ["DROP SCHEMA duly CASCADE"]
-        ):
-            sql(url, statement)
+            for (name,) in sql(url, "SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE duly%'"):
+                sql(url, f"DROP TABLE {name}")
+        else:  # A DROP of all the tables could lose a deadlock with the app.
+            sql(url, "ALTER SCHEMA duly RENAME TO gone")
+            sql(url, "DROP TABLE gone.duly_schema")
         wait_until(lambda: any("vanished" in problem for problem in app.health().problems))
         with pytest.raises(DatabaseError, match="vanished or changed"):
             job.enqueue()

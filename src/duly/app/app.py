@@ -49,7 +49,7 @@ def _queues(queues: Iterable[str] | None) -> tuple[str, ...] | None:
 class App:
     """A set of tasks and jobs. Building one opens nothing, so it is safe to do before a fork.
 
-    The methods that look or act block while they use the database; from a coroutine, call them with `to_thread`.
+    The methods that look or act block on the database; from a coroutine, call them with `to_thread`.
     """
 
     def __init__(
@@ -261,7 +261,7 @@ class App:
         return self._runs.stats()
 
     def health(self) -> Health:
-        """Whether the scheduler is stalled, failing or cut off or, if none runs here, whether the database is up."""
+        """Whether the scheduler works or, if none runs in this process, whether the database is up."""
         return self._runs.health()
 
     # Acting
@@ -320,12 +320,12 @@ class App:
         return database.migration() if dry_run else database.migrate()
 
     def refuse_old_tables(self) -> None:
-        """Raise `DatabaseError` if the tables need a migration. A tool that must change nothing calls this first."""
+        """Raise `DatabaseError` if the tables need a migration. For tools that must change nothing."""
         if self._declarations.jobs and (found := self._client.database.find_tables()).version:
             self._client.database.require_current(found)
 
     def disconnect(self) -> None:
-        """Close idle connections. The next use opens new ones and, unless the app is running, looks for the tables."""
+        """Close idle connections. Unless the app is running, the next use looks for the tables again."""
         self._client.disconnect(forget_tables=not self._life.is_running)
 
     # For tools that load an app

@@ -17,6 +17,7 @@ from duly.store.client import Client
 from duly.store.lifecycle.requests import enqueue
 from duly.store.lifecycle.writer import Request
 from duly.store.schedules.defining import store, unstore
+from duly.values import replace
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -61,15 +62,15 @@ class Enqueuer:
         if delay is not None and at is not None:
             raise ConfigError("give `delay` or `at`, not both")
         if delay is not None:
-            request = request._replace(delay=seconds("delay", delay), at=None)
+            request = replace(request, delay=seconds("delay", delay), at=None)
         if at is not None:
-            request = request._replace(at=timestamp("at", at))
+            request = replace(request, at=timestamp("at", at))
         if unique is not None:
-            request = request._replace(unique=label("unique", unique, slash=True))
+            request = replace(request, unique=label("unique", unique, slash=True))
         if queue is not None:
-            request = request._replace(queue=label("queue", queue))
+            request = replace(request, queue=label("queue", queue))
         if priority is not None:
-            request = request._replace(priority=whole("priority", priority))
+            request = replace(request, priority=whole("priority", priority))
         return Enqueuer(
             self._client, self._handler, request, self._connection if connection is None else connection
         )
@@ -127,6 +128,8 @@ class Enqueuer:
         return self._send(self._enqueue([kwargs]))[0]
 
     async def aenqueue(self, /, **kwargs: Any) -> int:
+        if self._connection is None and self._request.unique is None and self._client.can_share_commits:
+            return await self._client.aenqueue_one(self._request, self._stored(kwargs))
         return (await self._asend(self._enqueue([kwargs])))[0]
 
     def enqueue_many(self, many: Iterable[Mapping[str, Any]]) -> list[int]:

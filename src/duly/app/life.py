@@ -35,7 +35,8 @@ class Life:
         self.require_stopped()
         if only_importing.get():
             raise ConfigError(
-                'duly imports this module for its declarations, so start the app under `if __name__ == "__main__":`'
+                "duly imports this module for its declarations, "
+                'so start the app under `if __name__ == "__main__":`'
             )
         blueprint, client = self._blueprint, self._blueprint.client
         async with AsyncExitStack() as exits:
@@ -43,7 +44,8 @@ class Life:
             exits.callback(self.forget)
             client.disconnect(forget_tables=True)  # A new life may make the tables anew.
             if blueprint.jobs and not client.is_named():
-                message = "no database is named, so jobs are kept in %s, which covers one machine; for several, set %s"
+                message = "no database is named, so jobs are kept in %s, which covers one machine; "
+                message += "for several, set %s"
                 log.warning(message, str(client.database), VARIABLE)
             resources = await exits.enter_async_context(blueprint.lifespan()) if blueprint.lifespan else None
             self.scheduler = scheduler = Scheduler(blueprint, resources)

@@ -26,6 +26,7 @@ from duly.store.lifecycle.rows import read_kwargs
 from duly.store.schedules.ticking import schedule_of
 from duly.store.views import schedules, timeline
 from duly.store.views.schedules import Found, History, Page
+from duly.values import as_dict
 
 _LEAST_URGENT_FIRST = ("succeeded", "cancelled", "queued", "running", "missed", "failed")
 
@@ -80,7 +81,7 @@ class ScheduleViews:
             raise ConfigError(f"`order` must be 'name' or 'next', not {order!r}")
         limit, upcoming = whole("limit", limit, 1), max(whole("upcoming", upcoming, 0), int(order == "next"))
         return self._read(
-            Page(None, job, _kinds(kind, KINDS), search, after, order, blocked, limit, upcoming)
+            Page(None, job, _kinds(kind, KINDS), search, after, order, blocked, limit, upcoming, prefix)
         )
 
     def get(self, name: str, upcoming: int) -> ScheduleInfo:
@@ -125,7 +126,7 @@ class ScheduleViews:
         work = partial(schedules.histories, names=names, lease=self._runs.lease)
         histories = self._runs.read(work, none) if names else none
         return [
-            replace(info, **histories[info.name]._asdict()) if info.name in histories else info
+            replace(info, **as_dict(histories[info.name])) if info.name in histories else info
             for info in infos
         ]
 

@@ -1,4 +1,4 @@
-"""The commands that read: `list`, `runs`, `show` and `status`. None of them creates or migrates a database."""
+"""The commands that read: `list`, `runs`, `show` and `status`. None creates or migrates a database."""
 
 import json
 from collections import defaultdict

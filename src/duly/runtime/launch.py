@@ -43,7 +43,7 @@ def _run(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None]) -> No
     task.add_done_callback(stop_loop)
     try:
         while not task.done():
-            # A handler could end the loop with `loop.stop()`, or by raising one of these in a task of its own.
+            # A handler could end the loop with `loop.stop()`, or by raising one of these in another task.
             with suppress(SystemExit, KeyboardInterrupt):
                 loop.run_forever()
         task.result()
@@ -101,7 +101,8 @@ class Background:
         self._warned = False
         if forking.uwsgi_is_about_to_fork():
             raise ConfigError(
-                "uWSGI is loading the app in its master, and its workers would be forked without a scheduler; "
+                "uWSGI is loading the app in its master, "
+                "and its workers would be forked without a scheduler; "
                 "pass uWSGI the option --lazy-apps"
             )
         _live.append(self)

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from threading import get_ident
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from duly.runtime.calling import logs
 from duly.runtime.calling.executor import Executor, StopReason
@@ -15,7 +15,6 @@ from duly.runtime.calling.handler import Handler
 from duly.runtime.calling.hooks import Hook, Hooks
 from duly.runtime.calling.logs import log
 from duly.runtime.clock import Clock, Timer
-from duly.runtime.jobs.worker import Worker
 from duly.runtime.reporter import Reporter
 from duly.runtime.stopping import Waits
 from duly.runtime.supervisor import Service, Supervisor
@@ -23,6 +22,9 @@ from duly.runtime.tasks.runner import TaskRunner
 from duly.runtime.threads import post, settle
 from duly.store.client import Client
 from duly.store.processes import Member
+
+if TYPE_CHECKING:
+    from duly.runtime.jobs.worker import Worker
 
 T = TypeVar("T")
 
@@ -100,6 +102,8 @@ class Scheduler(Service):
         if (jobs := dict(blueprint.jobs)) == self._jobs:
             return
         if self._worker is None:
+            from duly.runtime.jobs.worker import Worker  # Only now, so that looking at an app starts sooner.
+
             member = Member(blueprint.concurrency, blueprint.queues, blueprint.client.lease)
             parts = self._clock, self._timer, self._supervisor, self._executor, self._reporter
             self._worker = Worker(blueprint.client, member, blueprint.keep, *parts)

@@ -48,7 +48,7 @@ class Supervisor:
         return [*cut_off, *dict.fromkeys(self._errors.copy().values())]
 
     async def until(self, is_ready: Callable[[], bool]) -> None:
-        """For the start: wait until that is true after a step, or the database is away. Other failures raise."""
+        """Wait until that is true after a step, or the database is away. Other failures raise."""
         self._at_start = is_ready, self._loop.create_future()
         try:
             await self._at_start[1]
@@ -72,7 +72,7 @@ class Supervisor:
         self.stop(*self._tasks)
 
     def _after_task(self, service: Service, task: asyncio.Task[None]) -> None:
-        """Some programs cancel every task on the loop. If that is because the loop is ending, no timer fires."""
+        """Some programs cancel every task on the loop. If the loop is then closed, this timer never fires."""
         self._loop.call_later(_AFTER_CANCELLATION, self._start_again, service, task)
 
     def _start_again(self, service: Service, ended: asyncio.Task[None]) -> None:

@@ -133,7 +133,7 @@ class VirtualClock(Clock):
 
 
 class _Repeating:
-    """`Clock.repeat` on the virtual loop. It is no task, so a handler that cancels all tasks cannot end it."""
+    """`Clock.repeat` on the virtual loop. It is not a task, so cancelling all tasks does not end it."""
 
     def __init__(self, threads: Threads, action: Callable[[], float | None], delay: float) -> None:
         self._threads = threads

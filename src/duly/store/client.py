@@ -15,6 +15,8 @@ from duly.errors import ConfigError
 from duly.host import Host
 from duly.store.backends.database import Database, Mode, Settings, Work
 from duly.store.backends.urls import Address, open_database, read_url
+from duly.store.group_commit import GroupCommit
+from duly.store.lifecycle.writer import Request
 
 T = TypeVar("T")
 # Whether an override is meant for this app. None: that is not known yet.
@@ -85,6 +87,7 @@ class Client:
         self._pinned_is_scratch = False
         self._current: tuple[object, Database] | None = None
         self._lock = Lock()
+        self._group_commit = GroupCommit()
 
     def __reduce__(self) -> tuple[Any, ...]:
         database = self.database
@@ -197,9 +200,8 @@ class Client:
     def _join(self, connection: object, work: Work[T], mode: Mode) -> T:
         database = self.database
         if database.has_one_writer and self.host.is_testing():
-            database.shared.tables = (
-                None  # They are made in the test's transaction, and go with its rollback.
-            )
+            # They are made in the test's transaction, and go with its rollback.
+            database.shared.tables = None
         return database.join(connection, work, mode)
 
     def write(self, work: Work[T], connection: object | None = None, mode: Mode = Mode.WRITE) -> T:
@@ -207,7 +209,7 @@ class Client:
         return self.database.transact(work, mode) if joined is None else self._join(joined, work, mode)
 
     async def awrite(self, work: Work[T], connection: object | None = None, mode: Mode = Mode.WRITE) -> T:
-        """A caller's connection is only used in the caller's own task, or in the thread that its host has for it."""
+        """A caller's connection is only used in the caller's own task, or in its host's thread for it."""
         write = partial(self.write, work, connection, mode)
         if not _is_drivers(connection):
             return await self.host.to_thread(write)
@@ -219,6 +221,14 @@ class Client:
         if database.shared.tables is None:
             await self.host.to_thread(database.open_tables)
         return await awaiting.call(write)
+
+    @property
+    def can_share_commits(self) -> bool:
+        """A host may want any call to join a transaction of its own."""
+        return type(self.host) is Host
+
+    async def aenqueue_one(self, request: Request, arguments: str | None) -> int:
+        return await self._group_commit.enqueue(self.database, request, arguments)
 
     def read(self, work: Work[T], otherwise: T) -> T:
         """Never creates a database: where there is none, the answer is `otherwise`."""

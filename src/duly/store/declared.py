@@ -18,7 +18,7 @@ class Declared(Protocol):
     def schedule(self) -> Schedule | None: ...
 
     def ask_calendar(self, key: Hashable, question: Callable[[], T]) -> T:
-        """Call a function that may use the job's calendar. Raises `ScheduleError` if that fails or is slow."""
+        """Call a function that may use the job's calendar. If that fails or is slow: `ScheduleError`."""
 
 
 Jobs = Mapping[str, Declared]

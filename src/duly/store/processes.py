@@ -15,6 +15,7 @@ from duly.store.lifecycle.decide import Result, group_suspects
 from duly.store.lifecycle.recording import Recorded, record
 from duly.store.lifecycle.rows import RunRow, read_runs
 from duly.store.lifecycle.states import CLAIMED
+from duly.values import Value
 
 RENEWALS_PER_LEASE = 3
 
@@ -29,7 +30,7 @@ class Member:
     id: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}")
 
 
-class Renewal(NamedTuple):
+class Renewal(Value, frozen=True):
     now: float
     has_joined: bool  # for the first time, or again after the others had given it up for lost
     live: frozenset[str]
@@ -38,9 +39,7 @@ class Renewal(NamedTuple):
 
 class TakenOver(NamedTuple):
     recorded: Recorded
-    some_are_left: (
-        bool  # runs of lost processes that are locked, or of jobs that this process does not declare
-    )
+    some_are_left: bool  # some runs are locked, or are of jobs that this process does not declare
 
 
 def renew(tx: Transaction, member: Member, *, idle_for: float, leaving: bool) -> Renewal:
@@ -56,7 +55,8 @@ def renew(tx: Transaction, member: Member, *, idle_for: float, leaving: bool) ->
         tx.run(
             """INSERT INTO duly_processes (id, app, host, pid, concurrency, queues, started, seen, expires,
                                            last_claim, leaving)
-               VALUES (:id, :app, :host, :pid, :concurrency, :queues, :now, :now, :now + :lease, :now, :leaving)
+               VALUES (:id, :app, :host, :pid, :concurrency, :queues, :now, :now, :now + :lease,
+                       :now, :leaving)
                ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, expires = excluded.expires,
                    leaving = excluded.leaving, times_found_lapsed = 0, lost_at = NULL""",
             host=host,
@@ -86,7 +86,8 @@ def _mark_lost(tx: Transaction, lease: float, *, has_watched_a_lease: bool) -> N
             tx.run("UPDATE duly_processes SET lost_at = :now WHERE id = :id", id=process)
         elif counts:
             tx.run(
-                """UPDATE duly_processes SET times_found_lapsed = times_found_lapsed + 1, found_lapsed_at = :now
+                """UPDATE duly_processes
+                   SET times_found_lapsed = times_found_lapsed + 1, found_lapsed_at = :now
                    WHERE id = :id""",
                 id=process,
             )

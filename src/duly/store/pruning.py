@@ -1,11 +1,12 @@
 """Deleting old history, a page at a time so that no transaction is long."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from itertools import starmap
 
 from duly.store.backends.transaction import Lock, Transaction
 from duly.store.lifecycle import unique, writer
 from duly.store.lifecycle.states import State
+from duly.values import Value, fields_of
 
 NEWEST_KEPT = 20
 PAGE = 1000
@@ -13,7 +14,7 @@ LOST_PROCESS_SECONDS = 3600
 _PRUNED_STATES = (State.SUCCEEDED, State.CANCELLED, State.MISSED)
 
 
-class _Row(NamedTuple):
+class _Row(Value, frozen=True):
     id: int
     app: str
     job: str
@@ -24,20 +25,20 @@ class _Row(NamedTuple):
     unique_key: str | None
 
 
-class _Job(NamedTuple):
+class _Job(Value, frozen=True):
     job: str
     after: int = 0
 
 
-class _Schedule(NamedTuple):
+class _Schedule(Value, frozen=True):
     schedule_id: int
 
 
 def prune_runs(tx: Transaction, jobs: Collection[str], keep: float, after: int) -> int | None:
-    """Prune those jobs in the page of runs that follows id `after`. Gives where to go on, or None at the end."""
+    """Prune those jobs in the page of runs after id `after`. Gives where to go on, or None at the end."""
     cutoff = tx.now - keep
-    select = f"SELECT {', '.join(_Row._fields)} FROM duly_runs WHERE id > :after ORDER BY id LIMIT {PAGE}"
-    page = [*map(_Row._make, tx.run(select, after=after))]
+    select = f"SELECT {', '.join(fields_of(_Row))} FROM duly_runs WHERE id > :after ORDER BY id LIMIT {PAGE}"
+    page = [*starmap(_Row, tx.run(select, after=after))]
     if all(row.created > cutoff for row in page):
         return None
     ours = [row for row in page if row.app == tx.app and row.job in jobs and row.state in _PRUNED_STATES]

@@ -16,6 +16,7 @@ from duly.runtime.calling.handler import Handler
 from duly.runtime.calling.tick import Notes, Tick
 from duly.runtime.clock import Clock
 from duly.runtime.threads import Threads
+from duly.values import replace
 
 if TYPE_CHECKING:
     from duly.runtime.calling.child import Child
@@ -32,7 +33,7 @@ class StopReason(Enum):
 
 
 class Call(ABC):
-    """One attempt. Whichever thread runs the handler sets `started`, `notes` and then `outcome`, once each."""
+    """One attempt. The thread that runs the handler sets `started`, `notes` and then `outcome`, once each."""
 
     __slots__ = ("control", "handler", "notes", "outcome", "started", "stop_reason", "was_interrupted")
 
@@ -67,7 +68,7 @@ class Call(ABC):
             if reason is StopReason.APP_STOPS and self.handler.options.if_interrupted == "rerun":
                 return Outcome(Ending.HANDED_BACK, seconds)
             summary = reason.value.format(timeout=self.handler.options.timeout)
-            failure = failure._replace(summary=summary) if failure else Failure(summary)
+            failure = replace(failure, summary=summary) if failure else Failure(summary)
         ending = Ending.SUCCEEDED if failure is None else Ending.FAILED
         if notes is None:
             return Outcome(ending, seconds, failure)
@@ -86,9 +87,8 @@ def _raise_keyboard_interrupt() -> None:
 class Executor:
     def __init__(self, clock: Clock, host: Host, child_host: Host, resources: object) -> None:
         self._loop = asyncio.get_running_loop()
-        self._context = (
-            copy_context()
-        )  # Each call gets a copy: of what `lifespan` set, and of no other call's.
+        # Each call gets a copy: of what `lifespan` set, and of no other call's.
+        self._context = copy_context()
         self._now = clock.now
         self._host = host
         self._child_host = child_host

@@ -1,4 +1,4 @@
-"""What a call of a user's function has come to. It is the same on the loop, in a thread and in a child process."""
+"""Judging how a call of a user's function ended: the same on the loop, in a thread and in a child process."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ process_mark = object()
 
 
 def rest_of(value: Any) -> Awaitable[object] | None:
-    """What must still be awaited after a function gave `value`, as a plain decorator over `async def` does."""
+    """What is still to be awaited after a function gave `value`, as a decorator over `async def` may."""
     kind = type(value)  # Not `isinstance`, which would wake a lazy object.
     if issubclass(kind, Future):
         return _result_of(value)

@@ -91,7 +91,8 @@ class Location(NamedTuple):
             found = _declared.get(self.key)
         if not self._is_it(found):
             raise GiveUp(
-                f"the child process cannot find the function of `{self.key[1]}` by importing `{self.module.name}`; "
+                f"the child process cannot find the function of `{self.key[1]}` "
+                f"by importing `{self.module.name}`; "
                 "with `process=True`, give it a name of its own at the top level of a module"
             )
         return found

@@ -146,9 +146,8 @@ class Log:
             exc_info = copy_for_log(failure) if failure and failure.chain else None
             logger = self._logger
             record = logger.makeRecord(logger.name, level, __file__, 0, message, arguments, exc_info, "log")
-            vars(record).update(
-                extra or {}
-            )  # `makeRecord` would refuse a name that a record factory has set.
+            # `makeRecord` would refuse a name that a record factory has set.
+            vars(record).update(extra or {})
             if created is not None:
                 record.created, record.msecs = created, created % 1 * 1000 // 1
             if failure and failure.traceback:

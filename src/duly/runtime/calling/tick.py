@@ -19,7 +19,7 @@ class Receipt(Protocol):
 
 @dataclass(slots=True)
 class Notes:
-    """What duly and the handler tell each other through a `Tick`. duly writes the first, and the handler the rest."""
+    """What duly and the handler tell each other through a `Tick`. duly writes only `should_stop`."""
 
     should_stop: bool = False
     saw_should_stop: bool = False

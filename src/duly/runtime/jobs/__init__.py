@@ -1,1 +1,1 @@
-"""Jobs: the small services that move runs between the store and the executor. `worker.py` puts them together."""
+"""The small services that move runs between the store and the executor. `worker.py` puts them together."""

@@ -122,7 +122,7 @@ class Claimer(Service):
     def _claim(
         self, jobs: Mapping[str, Handler], capacity: Capacity, survey: Survey | None, tx: Transaction
     ) -> _Claimed:
-        """In a thread, while the loop's side of the claimer waits."""
+        """It may run in a thread, while the rest of the claimer waits."""
         member, seconds = self._context.member, None
 
         def is_wanted(head: LaneHead) -> bool:
@@ -189,7 +189,7 @@ class Claimer(Service):
         self.wake()
 
     async def _hand_back_strays(self) -> None:
-        """No claim is under way now, so any run of ours that we do not know came from one whose reply was lost."""
+        """No claim is under way, so any run of ours that we do not know is from one whose reply was lost."""
         known = {
             (run.id, run.token) for run in [*(call.run for call in self._slots.calls), *self._recorder.runs()]
         }

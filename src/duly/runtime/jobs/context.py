@@ -23,7 +23,7 @@ class Context:
 
 
 class Backoff:
-    """Longer and longer waits, for rows that another transaction has locked. Nothing tells us when it ends."""
+    """Longer and longer waits for rows that another transaction has locked. Nothing tells when it ends."""
 
     def __init__(self) -> None:
         self._times = 0

@@ -18,9 +18,8 @@ class Declarer(Service):
     def __init__(self, context: Context) -> None:
         super().__init__()
         self._context = context
-        self._declared: tuple[int, Mapping[str, Handler]] | None = (
-            None  # in which period of the lease, and what
-        )
+        # In which period of the lease it last declared, and what.
+        self._declared: tuple[int, Mapping[str, Handler]] | None = None
         self._is_withdrawing = False
         self.is_up_to_date = False
 

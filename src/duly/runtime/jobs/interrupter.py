@@ -1,4 +1,4 @@
-"""The interrupter: stops the handlers of runs that an operator has cancelled, or another process has taken over."""
+"""The interrupter: stops the handlers of runs that were cancelled, or taken over by another process."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Keeping a process's lease, from a thread that calls no users' code and that nothing on the loop can hold up."""
+"""Keeping a process's lease, from a thread that calls no users' code and never waits for the loop."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -33,9 +33,8 @@ class Lease:
         self._member = member
         self._clock = clock
         self._last_claim = last_claim
-        self._unbroken: tuple[float, float] | None = (
-            None  # the first and last renewal with no failure between
-        )
+        # The first and last renewal with no failure between.
+        self._unbroken: tuple[float, float] | None = None
         self._failures = 0
 
     def is_valid(self, period: int, now: float) -> bool:

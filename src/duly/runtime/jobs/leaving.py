@@ -18,6 +18,7 @@ from duly.store.backends.transaction import Transaction
 from duly.store.lifecycle.decide import Result
 from duly.store.lifecycle.recording import Recorded, hand_back, record
 from duly.store.processes import Member
+from duly.values import replace
 
 _POLL_SECONDS = 0.1
 _UNTIL_EXIT_IS_OVER = 1.0
@@ -68,7 +69,7 @@ class Leaving:
             if is_over or exiting:
                 self._calls.remove(call)
                 result = call.result(call.outcome or self._give_up_on(call))
-                self._results.append(result if is_over else result._replace(delay=_UNTIL_EXIT_IS_OVER))
+                self._results.append(result if is_over else replace(result, delay=_UNTIL_EXIT_IS_OVER))
         if self._results:
             recorded = database.transact(partial(record, results=self._results))
             self._results = list(recorded.locked)

@@ -1,6 +1,7 @@
 """How services reach the database without blocking the event loop."""
 
 import asyncio
+from collections.abc import Awaitable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -37,10 +38,10 @@ class Link:
     def is_idle(self) -> bool:
         return not (self._threads.unfinished or self._is_committing)
 
-    def run(self, work: Work[T], mode: Mode = Mode.WRITE) -> asyncio.Future[T]:
+    def run(self, work: Work[T], mode: Mode = Mode.WRITE) -> Awaitable[T]:
         """`work` may be called more than once, so it must change nothing but the database."""
         if not self.shares_commits or mode is Mode.READ:
-            return self._threads.run(partial(self._database.transact, work, mode))
+            return self._database.atransact(work, mode, self._threads.run)
         future: asyncio.Future[T] = self._loop.create_future()
         self._waiting.append(_Request(work, future))
         if not self._is_committing:
@@ -64,9 +65,8 @@ class Link:
         except Exception as error:
             if len(works) == 1 or isinstance(error, DatabaseError):
                 return [(None, error)] * len(works)
-        return [
-            answer for work in works for answer in self._commit([work])
-        ]  # One's bug must not fail the others.
+        # One's bug must not fail the others.
+        return [answer for work in works for answer in self._commit([work])]
 
     def _answer(self, requests: list[_Request], answers: list[_Answer], error: BaseException | None) -> None:
         for request, answer in zip(requests, answers or [(None, error)] * len(requests), strict=True):

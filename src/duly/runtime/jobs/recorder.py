@@ -48,9 +48,7 @@ class Recorder(Service):
             left = await self._write(results)
         except DatabaseError:
             raise
-        except (
-            Exception
-        ) as error:  # One result that brings out a bug must not keep the others from being written.
+        except Exception as error:  # One result that brings out a bug must not hold up the others.
             bug, left = error, await self._write_one_by_one(results)
         was_behind, now = self.is_behind, self._context.clock.monotonic()
         del self._new[:count]

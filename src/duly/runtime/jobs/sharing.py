@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from duly.store.backends.transaction import LaneHead, Take
 from duly.store.lifecycle.rows import NO_GROUP, RunRow
+from duly.values import replace
 
 _LaneKey = tuple[str, str, int]  # job, queue and suspect group, within one priority
 
@@ -77,12 +78,17 @@ class Survey:
                     if len(lanes) >= free + len(held):  # Enough of them are of jobs that hold nothing.
                         break
             for lane, count in _deal(lanes, free, held, capacity.limits):
-                takes.append(Take(*lane.head[:6], count))
+                head = lane.head
+                takes.append(
+                    Take(
+                        head.job, head.queue, head.priority, head.suspect_group, head.due, head.run_id, count
+                    )
+                )
                 free -= count
         return takes
 
     def note(self, takes: Sequence[Take], claimed: Sequence[RunRow]) -> None:
-        """A lane that gave all that was asked goes to the back of its priority. One that did not is dropped."""
+        """A lane that gave all that was asked goes to the back of its priority. Any other is dropped."""
         self.has_claimed |= bool(claimed)
         by_lane: dict[tuple[str, str, int, int], list[RunRow]] = {}
         for run in claimed:
@@ -91,13 +97,13 @@ class Survey:
             tier, key, runs = (
                 self._tiers[take.priority],
                 (take.job, take.queue, take.suspect_group),
-                by_lane.get(take[:4], []),
+                by_lane.get((take.job, take.queue, take.priority, take.suspect_group), []),
             )
             lane = tier.pop(key)
             if len(runs) < take.count:
                 self.has_come_up_short = True
             elif lane.has_several:
-                tier[key] = _Lane(lane.head._replace(due=runs[-1].due, run_id=runs[-1].id), True)
+                tier[key] = _Lane(replace(lane.head, due=runs[-1].due, run_id=runs[-1].id), True)
             if not tier:
                 del self._tiers[take.priority]
 

@@ -92,7 +92,7 @@ class Worker:
         self._claimer.jobs_changed()
 
     async def started(self) -> None:
-        """Wait until the jobs are declared. A database that is away is waited for later; any other fault raises."""
+        """Wait until the jobs are declared, or the database is found to be away. Any other fault raises."""
         await self._supervisor.until(lambda: self._declarer.is_up_to_date)
         if self._declarer.is_up_to_date:
             self._watchdog.wake()

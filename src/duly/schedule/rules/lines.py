@@ -77,9 +77,8 @@ class Lines:
                 raise CronError("there is more than one `DTSTART`; give only one")
             self.start = _read_time(value.removesuffix(";"), name, zone)
         elif name in ("RDATE", "EXDATE"):
-            starts = (
-                item.partition("/")[0] for item in value.rstrip(";,").split(",")
-            )  # A PERIOD has an end.
+            # A PERIOD has an end.
+            starts = (item.partition("/")[0] for item in value.rstrip(";,").split(","))
             times = self.rdates if name == "RDATE" else self.exdates
             times += [_read_time(start, name, zone) for start in starts]
         elif name in _REFUSED:

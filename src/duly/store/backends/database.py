@@ -1,11 +1,13 @@
 """`Database`: opens transactions, on its own connections or on a caller's, once the tables are right."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
 from threading import Event
-from typing import ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from duly.errors import DatabaseError
 from duly.store.backends.migrations import VERSION
@@ -13,6 +15,7 @@ from duly.store.backends.transaction import Stamp, Topic, Transaction
 
 T = TypeVar("T")
 Work = Callable[[Transaction], T]
+InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 Listener = Callable[[Collection[Topic]], None]
 
 TIMEOUT = 30.0
@@ -84,11 +87,15 @@ class Database(ABC):
 
     def transact(self, work: Work[T], mode: Mode = Mode.WRITE) -> T:
         self.open_tables()
-        return self._tell_listeners(*self._transact(_with_topics(work), mode))
+        return self._tell_listeners(*self._transact(with_topics(work), mode))
+
+    async def atransact(self, work: Work[T], mode: Mode, in_thread: InThread = asyncio.to_thread) -> T:
+        result: T = await in_thread(partial(self.transact, work, mode))
+        return result
 
     def join(self, connection: object, work: Work[T], mode: Mode = Mode.WRITE) -> T:
         """Run `work` inside the transaction of the caller's own connection."""
-        return self._tell_listeners(*self._join(connection, _with_topics(work), mode))
+        return self._tell_listeners(*self._join(connection, with_topics(work), mode))
 
     def _tell_listeners(self, result: T, topics: Collection[Topic]) -> T:
         if topics:
@@ -125,14 +132,16 @@ class Database(ABC):
             raise DatabaseError(f"{self} does not have duly's tables; run {MIGRATE_COMMAND}")
         if found.version < VERSION:
             raise DatabaseError(
-                f"{self} has schema version {found.version}, and this duly needs {VERSION}; run {MIGRATE_COMMAND}"
+                f"{self} has schema version {found.version}, and this duly needs {VERSION}; "
+                f"run {MIGRATE_COMMAND}"
             )
         return found
 
     def _refuse_newer(self, found: Stamp) -> Stamp:
         if found.version > VERSION:
             raise DatabaseError(
-                f"{self} has schema version {found.version}, newer than this duly knows ({VERSION}); upgrade duly"
+                f"{self} has schema version {found.version}, newer than this duly knows ({VERSION}); "
+                "upgrade duly"
             )
         return found
 
@@ -167,5 +176,5 @@ class Database(ABC):
         )
 
 
-def _with_topics(work: Work[T]) -> Work[tuple[T, Collection[Topic]]]:
+def with_topics(work: Work[T]) -> Work[tuple[T, Collection[Topic]]]:
     return lambda tx: (work(tx), tx.topics)

@@ -1,10 +1,9 @@
 """`Transaction`: all that the store needs of a database.
 
-Statements are plain SQL that both databases understand. A parameter is `:name`, and a list of ids is `IN :ids`.
+Statements are plain SQL that both databases understand. A parameter is `:name`; a list of ids is `IN :ids`.
 `:app` and `:now` are always there. Tables are named without their schema.
 """
 
-import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,10 +11,13 @@ from enum import Enum, StrEnum, auto
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
+
+from duly.values import Value
+
 T = TypeVar("T")
 Row = tuple[Any, ...]
 
-to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
 _TOKEN = re.compile(r"'[^']*'|--.*|::\w+|(?P<in>\bIN )?:(?P<parameter>\w+)|\b(?P<table>duly_\w+)")
 
 
@@ -41,7 +43,7 @@ class Stamp(NamedTuple):
     schema: str | None = None
 
 
-class LaneHead(NamedTuple):
+class LaneHead(Value, frozen=True):
     """A lane of the queue, and the run that is first in it."""
 
     job: str
@@ -53,7 +55,7 @@ class LaneHead(NamedTuple):
     second_due: float | None
 
 
-class Take(NamedTuple):
+class Take(Value, frozen=True):
     """Up to `count` due runs from a lane. Those before `(due, run_id)` are known to be gone."""
 
     job: str
@@ -62,7 +64,7 @@ class Take(NamedTuple):
     suspect_group: int
     due: float
     run_id: int
-    count: int  # type: ignore[assignment]
+    count: int
 
 
 class Transaction(ABC):
@@ -94,27 +96,27 @@ class Transaction(ABC):
         """On commit, tell the app's processes."""
         self.topics.add(topic)
 
-    # These run a statement once for each of `rows`: named tuples whose fields are further parameters.
+    # These run a statement once for each of `rows`: values whose fields are further parameters.
 
     @abstractmethod
-    def select_each(self, select: str, rows: Sequence[Row], /, **parameters: Any) -> list[Row]:
+    def select_each(self, select: str, rows: Sequence[Value], /, **parameters: Any) -> list[Row]:
         """`select` must have a LIMIT."""
 
     @abstractmethod
-    def lock_each(self, select: str, rows: Sequence[Row], how: Lock, /, **parameters: Any) -> list[Row]: ...
+    def lock_each(self, select: str, rows: Sequence[Value], how: Lock, /, **parameters: Any) -> list[Row]: ...
 
     @abstractmethod
-    def update_each(self, update: str, rows: Sequence[Row], /, **parameters: Any) -> None:
+    def update_each(self, update: str, rows: Sequence[Value], /, **parameters: Any) -> None:
         """`update` must end with `WHERE id = :id`."""
 
     @abstractmethod
-    def insert_each(self, insert: str, rows: Sequence[Row], /, **parameters: Any) -> int:
+    def insert_each(self, insert: str, rows: Sequence[Value], /, **parameters: Any) -> int:
         """`insert` must have `VALUES (...)`. Gives the number of rows inserted."""
 
     # The queue's three operations. PostgreSQL does each in one statement, which SQLite has no syntax for.
 
     @abstractmethod
-    def insert_runs(self, insert: str, rows: Sequence[Row], /, **parameters: Any) -> list[int]:
+    def insert_runs(self, insert: str, rows: Sequence[Value], /, **parameters: Any) -> list[int]:
         """`insert_each` for `duly_runs`. Those that are `queued` go into the queue too. Gives the ids."""
 
     @abstractmethod
@@ -123,7 +125,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def claim(self, takes: Sequence[Take], columns: str, process: str, token: int) -> list[Row]:
-        """Move runs from the queue to the claims, leaving any that are locked. Gives those `columns` of them."""
+        """Move runs that are not locked from the queue to the claims. Gives those `columns` of them."""
 
     # For migrations.
 
@@ -136,6 +138,10 @@ class Transaction(ABC):
 
     @abstractmethod
     def run_as_written(self, sql: str) -> list[Row]: ...
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def rewrite(sql: str, parameter: Callable[[str, bool], str], table_prefix: str = "") -> str:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from duly.options import Options
 from duly.outcomes import Ending, Failure, Outcome
@@ -11,6 +10,7 @@ from duly.policy import backoff
 from duly.records import Attempt
 from duly.store.lifecycle.rows import NO_GROUP, RunRow, with_attempt
 from duly.store.lifecycle.states import State
+from duly.values import Value, as_dict, replace
 
 _NOT_COMMITTED = Failure("the transaction that called tick.complete() was not committed")
 _CANCELLED = Failure("cancelled by an operator")
@@ -18,7 +18,7 @@ _CANCELLED = Failure("cancelled by an operator")
 _FEW_ATTEMPTS = 3
 
 
-class Result(NamedTuple):
+class Result(Value, frozen=True):
     """How an attempt at a claimed run went."""
 
     run: RunRow
@@ -29,7 +29,7 @@ class Result(NamedTuple):
     delay: float = 0.0  # before a run that is handed back may start again
 
 
-class End(NamedTuple):
+class End(Value, frozen=True):
     """The run is over. Like `Requeue`, this holds the new values of its columns."""
 
     id: int
@@ -42,7 +42,7 @@ class End(NamedTuple):
     finished: float
 
 
-class Requeue(NamedTuple):
+class Requeue(Value, frozen=True):
     id: int
     state: State
     attempt: int
@@ -57,13 +57,14 @@ class Requeue(NamedTuple):
 
 
 def decide(result: Result, claim_state: State, now: float) -> End | Requeue:
-    run, (ending, seconds, failure, output, called_complete) = result.run, result.outcome
+    run, outcome = result.run, result.outcome
+    ending, seconds, failure, output = outcome.ending, outcome.seconds, outcome.failure, outcome.output
     started = run.started or now
     # Only the claim's own process may later find, from the token, that it has already recorded this.
     token = None if result.is_takeover else run.token
     if claim_state == State.COMPLETED:
         ending, failure = Ending.SUCCEEDED, None
-    elif called_complete and ending is Ending.SUCCEEDED:
+    elif outcome.called_complete and ending is Ending.SUCCEEDED:
         ending, failure = Ending.FAILED, _NOT_COMMITTED
     is_cancelled = claim_state == State.STOPPING and ending is not Ending.SUCCEEDED
     if is_cancelled and ending is Ending.HANDED_BACK:
@@ -131,4 +132,4 @@ def group_suspects(runs: list[RunRow], options: Options) -> Iterator[tuple[RunRo
 
 
 def row_after(run: RunRow, change: End | Requeue) -> RunRow:
-    return run._replace(**change._asdict())
+    return replace(run, **as_dict(change))

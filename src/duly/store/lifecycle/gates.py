@@ -5,18 +5,19 @@ only one to lock a schedule; the others leave it a note, so that they never wait
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import starmap
 
 from duly.store.backends.transaction import Lock, Topic, Transaction
 from duly.store.lifecycle.rows import RunRow
 from duly.store.lifecycle.states import State
+from duly.values import Value
 
 
-class _ScheduleId(NamedTuple):
+class _ScheduleId(Value, frozen=True):
     schedule_id: int
 
 
-class NextInTurn(NamedTuple):
+class NextInTurn(Value, frozen=True):
     schedule_id: int
     run_id: int
     origin: str
@@ -45,7 +46,7 @@ def open_after(tx: Transaction, ended: Sequence[RunRow]) -> None:
 
 
 def ask_for_wakeup(tx: Transaction, run_ids: list[int]) -> set[int]:
-    """Have these runs wake their schedules when they end. Gives those that will: not any that is ending now."""
+    """Have these runs wake their schedules when they end. Gives those that will; one may be ending now."""
     if not run_ids:
         return set()
     found = tx.lock(
@@ -66,7 +67,7 @@ def next_in_turn(tx: Transaction, schedule_ids: list[int]) -> dict[int, NextInTu
            ORDER BY origin = 'backfill', id LIMIT 1""",
         [*map(_ScheduleId, schedule_ids)],
     )
-    return {waiting.schedule_id: waiting for waiting in map(NextInTurn._make, found)}
+    return {waiting.schedule_id: waiting for waiting in starmap(NextInTurn, found)}
 
 
 def lock_waiting(tx: Transaction, run_ids: list[int]) -> list[int]:

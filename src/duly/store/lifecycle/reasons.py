@@ -7,6 +7,7 @@ from typing import NamedTuple
 from duly.periods import Blocked
 from duly.store.lifecycle.rows import NO_GROUP, RunRow, time_of
 from duly.store.lifecycle.states import CLAIMED, State
+from duly.values import Value
 
 UNDECLARED = "no live process declares it; start one"
 BLOCKED: dict[Blocked | None, str] = {
@@ -19,7 +20,7 @@ LOCKED = (
 )
 
 
-class Server(NamedTuple):
+class Server(Value, frozen=True):
     """A live process."""
 
     id: str
@@ -32,7 +33,7 @@ class Server(NamedTuple):
         return self.concurrency > 0 and (self.queues is None or queue in self.queues)
 
 
-class Claim(NamedTuple):
+class Claim(Value, frozen=True):
     run_id: int
     job: str
     process: str

@@ -3,20 +3,21 @@
 import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from duly.errors import DamagedRow
 from duly.periods import Period, instant
 from duly.records import Attempt, Origin, Run
 from duly.store.backends.transaction import Transaction, batches
 from duly.store.lifecycle.states import State, public
+from duly.values import Value, fields_of, replace
 
 ATTEMPTS_KEPT = 100
 NO_GROUP = 0  # The `suspect_group` of most runs. It is a part of the queue's key, so it cannot be NULL.
 _NOT_A_TIME = (ValueError, TypeError, OverflowError, OSError)
 
 
-class RunRow(NamedTuple):
+class RunRow(Value, frozen=True):
     id: int
     job: str
     name: str
@@ -51,22 +52,25 @@ class RunRow(NamedTuple):
         return Period(self.tick_at, self.since, self.ticks, self.to_next)
 
 
-UNCLAIMED_COLUMNS = ", ".join(RunRow._fields[: RunRow._fields.index("state")])
+UNCLAIMED_COLUMNS = ", ".join(fields_of(RunRow)[: fields_of(RunRow).index("state")])
 
 
 def read_runs(tx: Transaction, ids: Iterable[int]) -> dict[int, RunRow]:
     """This app's runs that have those ids."""
     runs: dict[int, RunRow] = {}
     for batch in batches(ids):
-        rows = tx.run(f"SELECT app, {', '.join(RunRow._fields)} FROM duly_runs WHERE id IN :ids", ids=batch)
-        runs |= {row[1]: RunRow._make(row[1:]) for row in rows if row[0] == tx.app}
+        rows = tx.run(
+            f"SELECT app, {', '.join(fields_of(RunRow))} FROM duly_runs WHERE id IN :ids", ids=batch
+        )
+        runs |= {row[1]: RunRow(*row[1:]) for row in rows if row[0] == tx.app}
     for batch in batches([run.id for run in runs.values() if run.state == State.QUEUED]):
         for run_id, state, process, token, started, completed in tx.run(
             "SELECT run_id, state, process, token, started, completed FROM duly_claims WHERE run_id IN :ids",
             ids=batch,
         ):
             run = runs[run_id]
-            runs[run_id] = run._replace(
+            runs[run_id] = replace(
+                run,
                 state=state,
                 attempt=run.attempt + 1,
                 process=process,

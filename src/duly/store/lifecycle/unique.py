@@ -29,7 +29,8 @@ def take(tx: Transaction, job: str, value: str, run_id: int, last: Owner) -> boo
     """False if another run has taken the value since `last` was read."""
     try:
         taken = tx.run(
-            """INSERT INTO duly_unique AS present (app, job, unique_key, run_id) VALUES (:app, :job, :value, :id)
+            """INSERT INTO duly_unique AS present (app, job, unique_key, run_id)
+               VALUES (:app, :job, :value, :id)
                ON CONFLICT (app, job, unique_key) DO UPDATE SET run_id = excluded.run_id
                WHERE present.run_id = :last RETURNING run_id""",
             job=job,

@@ -1,7 +1,7 @@
 """The only code that changes a run's state. It keeps the queue and the claims in step with `duly_runs`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import starmap
 
 from duly.errors import LeaseLost
 from duly.periods import Period
@@ -10,12 +10,13 @@ from duly.store.backends.transaction import Lock, Take, Topic, Transaction, batc
 from duly.store.lifecycle.decide import End, Requeue
 from duly.store.lifecycle.rows import UNCLAIMED_COLUMNS, RunRow
 from duly.store.lifecycle.states import State, require_allowed
+from duly.values import Value, as_dict, fields_of
 
 _QUEUE_ROW = """app = :app AND job = :job AND queue = :queue AND priority = :priority
 AND suspect_group = :suspect_group AND due = :due AND run_id = :id"""
 
 
-class Request(NamedTuple):
+class Request(Value, frozen=True):
     """How to enqueue on demand."""
 
     job: str
@@ -26,11 +27,11 @@ class Request(NamedTuple):
     unique: str | None = None
 
 
-class _Arguments(NamedTuple):
+class _Arguments(Value, frozen=True):
     kwargs: str | None
 
 
-class ScheduledRun(NamedTuple):
+class ScheduledRun(Value, frozen=True):
     schedule_id: int
     job: str
     name: str
@@ -49,7 +50,7 @@ class ScheduledRun(NamedTuple):
     to_next: float | None
 
 
-class _PeriodRow(NamedTuple):
+class _PeriodRow(Value, frozen=True):
     at: float
     since: float
     ticks: int
@@ -71,7 +72,7 @@ VALUES (:app, :now, :job, :job, 'enqueue', 'queued', :queue, :priority, :unique,
 
 
 def add_requested(tx: Transaction, request: Request, arguments: Sequence[str | None]) -> list[int]:
-    return tx.insert_runs(_ADD_REQUESTED, [*map(_Arguments, arguments)], **request._asdict())
+    return tx.insert_runs(_ADD_REQUESTED, [*map(_Arguments, arguments)], **as_dict(request))
 
 
 def add_scheduled(tx: Transaction, runs: Sequence[ScheduledRun]) -> list[int]:
@@ -80,14 +81,14 @@ def add_scheduled(tx: Transaction, runs: Sequence[ScheduledRun]) -> list[int]:
 
 def add_for_periods(tx: Transaction, like: ScheduledRun, periods: Sequence[Period]) -> list[int]:
     """Runs that differ only in their period."""
-    shared = {name: value for name, value in like._asdict().items() if name not in _PeriodRow._fields}
+    shared = {name: value for name, value in as_dict(like).items() if name not in fields_of(_PeriodRow)}
     return tx.insert_runs(_ADD_SCHEDULED, [_PeriodRow(*period[:4]) for period in periods], **shared)
 
 
 def claim(tx: Transaction, takes: Sequence[Take], process: str, token: int) -> list[RunRow]:
     columns = f"""{UNCLAIMED_COLUMNS}, 'running', attempt + 1, CAST(:process AS text), CAST(:token AS bigint),
                   :now, finished"""
-    return [*map(RunRow._make, tx.claim(takes, columns, process, token))]
+    return [*starmap(RunRow, tx.claim(takes, columns, process, token))]
 
 
 def complete(tx: Transaction, run_id: int, token: int) -> None:
@@ -108,8 +109,8 @@ def end_attempts(tx: Transaction, changes: Sequence[tuple[State, End | Requeue]]
     for old, new in {(old, change.state) for old, change in changes}:
         require_allowed(old, new)
     tx.run("DELETE FROM duly_claims WHERE run_id IN :ids", ids=[change.id for _, change in changes])
-    update = """UPDATE duly_runs SET state = :state, attempt = :attempt, started = :started, process = :process,
-                                     token = :token, log = :log, claim_is_locked = FALSE"""
+    update = """UPDATE duly_runs SET state = :state, attempt = :attempt, started = :started,
+                    process = :process, token = :token, log = :log, claim_is_locked = FALSE"""
     ends = [change for _, change in changes if isinstance(change, End)]
     tx.update_each(f"{update}, finished = :finished WHERE id = :id", ends)
     if len(ends) < len(changes):
@@ -146,7 +147,7 @@ def lock_in_state(tx: Transaction, run: RunRow, how: Lock = Lock.WAIT) -> bool:
         select = "SELECT 1 FROM duly_claims WHERE run_id = :id AND token = :token AND state = :state"
     else:
         select = "SELECT 1 FROM duly_runs WHERE id = :id AND state = :state"
-    return bool(tx.lock(select, how, **run._asdict()))
+    return bool(tx.lock(select, how, **as_dict(run)))
 
 
 # The rest are for an operator's actions, on a run that is locked in its state.
@@ -155,7 +156,7 @@ def lock_in_state(tx: Transaction, run: RunRow, how: Lock = Lock.WAIT) -> bool:
 def _leave_state(tx: Transaction, run: RunRow, new: State) -> None:
     require_allowed(run.state, new)
     if run.state == State.QUEUED:
-        tx.run(f"DELETE FROM duly_queue WHERE {_QUEUE_ROW}", **run._asdict())
+        tx.run(f"DELETE FROM duly_queue WHERE {_QUEUE_ROW}", **as_dict(run))
 
 
 def make_due(tx: Transaction, run: RunRow) -> None:
@@ -191,7 +192,7 @@ def delete(tx: Transaction, runs: Sequence[RunRow]) -> None:
     """Runs that are not claimed."""
     for run in runs:
         if run.state == State.QUEUED:
-            tx.run(f"DELETE FROM duly_queue WHERE {_QUEUE_ROW}", **run._asdict())
+            tx.run(f"DELETE FROM duly_queue WHERE {_QUEUE_ROW}", **as_dict(run))
     delete_ended(tx, [run.id for run in runs])
 
 

@@ -66,7 +66,7 @@ def backfill(tx: Transaction, name: str, job: Declared, periods: Sequence[Period
 
 
 def _family(row: ScheduleRow) -> list[tuple[str, dict[str, str]]]:
-    """Conditions with their parameters: for the schedule and, if it is a job's, for those stored for the job."""
+    """Conditions and their parameters, for the schedule and for any that are stored for it as a job."""
     itself = ("app = :app AND name = :name", {"name": row.name})
     return (
         [itself]
@@ -77,7 +77,7 @@ def _family(row: ScheduleRow) -> list[tuple[str, dict[str, str]]]:
 
 def _lock_family(tx: Transaction, row: ScheduleRow, condition: str) -> list[ScheduleRow]:
     return [
-        ScheduleRow._make(found)
+        ScheduleRow(*found)
         for member, names in _family(row)
         for found in tx.lock(
             f"SELECT {COLUMNS} FROM duly_schedules WHERE {member} AND {condition} ORDER BY name",
@@ -141,7 +141,8 @@ def forget(tx: Transaction, job: str) -> int:
     lock_definitions(tx)
     for (process,) in tx.run(
         """SELECT process FROM duly_declarations
-           WHERE job = :job AND process IN (SELECT id FROM duly_processes WHERE app = :app AND expires > :now)""",
+           WHERE job = :job
+           AND process IN (SELECT id FROM duly_processes WHERE app = :app AND expires > :now)""",
         job=job,
     ):
         raise ConfigError(f"process {process} still declares `{job}`")

@@ -1,7 +1,6 @@
 """Creating schedules and changing their definitions."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 from duly import policy
 from duly.cron import CronError
@@ -11,15 +10,16 @@ from duly.schedule import Schedule
 from duly.store.backends.transaction import Topic, Transaction, batches
 from duly.store.declared import Declared, spec_of
 from duly.store.schedules.rows import SET_POSITION, Name, ScheduleRow, lock_named, position_columns
+from duly.values import Value
 
 
-class Definition(NamedTuple):
+class Definition(Value, frozen=True):
     spec: str
     kwargs: str | None
     wake: float | None  # its first tick, or now if only the ticker can tell
 
 
-class _NewRow(NamedTuple):
+class _NewRow(Value, frozen=True):
     name: str
     job: str
     spec: str
@@ -27,7 +27,7 @@ class _NewRow(NamedTuple):
     wake: float | None
 
 
-class _Redefined(NamedTuple):
+class _Redefined(Value, frozen=True):
     id: int
     cursor: float
     since: float | None
@@ -39,7 +39,7 @@ class _Redefined(NamedTuple):
     wake: float | None
 
 
-class _NewArguments(NamedTuple):
+class _NewArguments(Value, frozen=True):
     id: int
     kwargs: str | None
 
@@ -90,13 +90,14 @@ def _has_ticks_due(row: ScheduleRow, job: Declared, now: float) -> bool:
 def redefine(
     tx: Transaction, changes: Sequence[tuple[ScheduleRow, Declared, str | None, Definition]]
 ) -> None:
-    """Each change is a locked row, its job, its present arguments, and the definition that goes on from now."""
+    """Each change is a locked row, its job, its present arguments, and its new definition."""
     updates = []
-    for row, job, kwargs, (spec, new_kwargs, wake) in changes:
+    for row, job, kwargs, new in changes:
+        wake = new.wake
         position = _after_definition(row, job, kwargs, tx.now)
         if position.backlog or position.blocked or row.has_waiting:
             wake = tx.now
-        updates.append(_Redefined(row.id, *position_columns(position), spec, new_kwargs, wake))
+        updates.append(_Redefined(row.id, *position_columns(position), new.spec, new.kwargs, wake))
     tx.update_each(
         f"""UPDATE duly_schedules SET {SET_POSITION}, spec = :spec, kwargs = :kwargs, wake = :wake,
                 broken = NULL, removed = FALSE WHERE id = :id""",
@@ -138,13 +139,15 @@ def _store_batch(tx: Transaction, job: Declared, wanted: Mapping[str, Definition
     tx.update_each("UPDATE duly_schedules SET kwargs = :kwargs WHERE id = :id", new_arguments)
     present = {row.name for row in rows}
     missing = [
-        _NewRow(name, job.name, *definition) for name, definition in wanted.items() if name not in present
+        _NewRow(name, job.name, new.spec, new.kwargs, new.wake)
+        for name, new in wanted.items()
+        if name not in present
     ]
     return _create(tx, missing, stored=True) == len(missing)
 
 
 def unstore(tx: Transaction, job: Declared, name: str) -> bool:
-    """The row stays until it is pruned, so that the name cannot overlap its own last run if it is stored again."""
+    """The row stays until it is pruned, so that a name that is stored again cannot overlap its last run."""
     for row in lock_named(tx, [name]):
         if row.removed:
             return False

@@ -8,6 +8,7 @@ from duly.store.backends.transaction import Lock, Topic, Transaction, to_json
 from duly.store.declared import Jobs, spec_of
 from duly.store.schedules.defining import Definition, create_jobs, redefine
 from duly.store.schedules.rows import Name, lock_named
+from duly.values import Value
 
 
 class Elected(NamedTuple):
@@ -16,13 +17,13 @@ class Elected(NamedTuple):
     is_complete: bool  # False if another transaction had some of the rows locked
 
 
-class _Declaration(NamedTuple):
+class _Declaration(Value, frozen=True):
     job: str
     spec: str
     most_slots: int | None
 
 
-class _Seen(NamedTuple):
+class _Seen(Value, frozen=True):
     id: int
     specs: str
 
@@ -45,7 +46,7 @@ def declare(tx: Transaction, process: str, jobs: Jobs) -> None:
 
 
 def elect(tx: Transaction, jobs: Jobs) -> Elected:
-    """Of the definitions that live processes declare, put in force the one whose first deploy was the latest."""
+    """Of the definitions that live processes declare, the one first deployed most recently wins."""
     lock_definitions(tx)
     live: defaultdict[str, set[str]] = defaultdict(set)
     for job, spec in tx.run(
@@ -83,7 +84,7 @@ def elect(tx: Transaction, jobs: Jobs) -> Elected:
 
 
 def _look_again(tx: Transaction, jobs: Jobs) -> None:
-    """Calendars are code and are not stored, so the one now in force may have an earlier tick. It goes on from now."""
+    """Calendars are code and are not stored, so the one now in force may have an earlier next tick."""
     idle = tx.lock_each(
         """SELECT id FROM duly_schedules WHERE app = :app AND name = :name AND COALESCE(wake > :now, TRUE)
            AND paused_at IS NULL AND blocked IS NULL AND broken IS NULL LIMIT 1""",
@@ -91,7 +92,8 @@ def _look_again(tx: Transaction, jobs: Jobs) -> None:
         Lock.SKIP,
     )
     tx.run(
-        """UPDATE duly_schedules SET wake = :now, cursor_at = CASE WHEN cursor_at > :now THEN cursor_at ELSE :now END
+        """UPDATE duly_schedules
+           SET wake = :now, cursor_at = CASE WHEN cursor_at > :now THEN cursor_at ELSE :now END
            WHERE id IN :ids""",
         ids=[row_id for (row_id,) in idle],
     )

@@ -2,34 +2,35 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from itertools import starmap
 
 from duly.errors import DamagedRow
 from duly.periods import Backlog, Blocked, Position, merged
 from duly.store.backends.transaction import Lock, Transaction, to_json
+from duly.values import Value, fields_of
 
 _EARLIEST, _LATEST = -6e10, 2.5e11  # The years 68 and 9892.
 
 
-class ScheduleRow(NamedTuple):
+class ScheduleRow(Value, frozen=True):
     id: int
     name: str
     job: str
     stored: bool
     spec: str
-    kwargs_size: int
     cursor_at: float
-    since: float | None
-    backlog: str | None
-    covered: str | None
-    blocked: Blocked | None
-    wake: float | None
-    turn_run_id: int | None
-    has_waiting: bool
-    removed: bool
-    broken: str | None
-    paused_at: float | None
-    job_is_paused: bool
+    since: float | None = None
+    backlog: str | None = None
+    covered: str | None = None
+    blocked: Blocked | None = None
+    wake: float | None = None
+    turn_run_id: int | None = None
+    has_waiting: bool = False
+    kwargs_size: int = 0
+    removed: bool = False
+    broken: str | None = None
+    paused_at: float | None = None
+    job_is_paused: bool = False
 
     @property
     def paused(self) -> bool:
@@ -47,17 +48,17 @@ class ScheduleRow(NamedTuple):
 
 
 PAUSED_JOBS = "SELECT name FROM duly_schedules WHERE app = :app AND name = job AND paused_at IS NOT NULL"
-COLUMNS = f"{', '.join(ScheduleRow._fields[:-1])}, job IN ({PAUSED_JOBS})"
+COLUMNS = f"{', '.join(fields_of(ScheduleRow)[:-1])}, job IN ({PAUSED_JOBS})"
 SET_POSITION = (
     "cursor_at = :cursor, since = :since, backlog = :backlog, covered = :covered, blocked = :blocked"
 )
 
 
-class Name(NamedTuple):
+class Name(Value, frozen=True):
     name: str
 
 
-class _PositionRow(NamedTuple):
+class _PositionRow(Value, frozen=True):
     id: int
     cursor: float
     since: float | None
@@ -87,7 +88,7 @@ def write_positions(tx: Transaction, positions: Sequence[tuple[int, Position]]) 
 def lock_named(tx: Transaction, names: Iterable[str], how: Lock = Lock.WAIT) -> list[ScheduleRow]:
     """In the order of their names, so that two callers cannot wait for each other."""
     select = f"SELECT {COLUMNS} FROM duly_schedules WHERE app = :app AND name = :name LIMIT 1"
-    return [*map(ScheduleRow._make, tx.lock_each(select, [*map(Name, sorted(names))], how))]
+    return [*starmap(ScheduleRow, tx.lock_each(select, [*map(Name, sorted(names))], how))]
 
 
 def stored_names(job: str) -> dict[str, str]:

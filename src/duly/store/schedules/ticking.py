@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import starmap
 from typing import NamedTuple
 
 from duly import policy
@@ -17,6 +18,7 @@ from duly.store.lifecycle.states import State
 from duly.store.lifecycle.writer import ScheduledRun
 from duly.store.schedules.rows import COLUMNS, SET_POSITION, ScheduleRow, position_columns
 from duly.store.schedules.turns import Turns
+from duly.values import Value, replace
 
 BATCH = 500
 # What one transaction may add, so that catching up never keeps the database from other work for long.
@@ -41,7 +43,7 @@ class Ticked:
     broken: list[tuple[str, str]] = field(default_factory=list)  # name and reason
 
 
-class _Update(NamedTuple):
+class _Update(Value, frozen=True):
     id: int
     cursor: float
     since: float | None
@@ -69,12 +71,13 @@ def tick_due(tx: Transaction, jobs: Jobs, process: str) -> Ticked:
         Lock.SKIP,
         process=process,
     )
-    rows = [row for row in map(ScheduleRow._make, found) if row.job in jobs]
+    rows = [row for row in starmap(ScheduleRow, found) if row.job in jobs]
     ticked = _Batch(tx, jobs, turns).tick(rows)
     if len(rows) == BATCH:
         ticked.more_is_due = True
     if not ticked.more_is_due:
-        soonest = f"SELECT wake FROM duly_schedules s WHERE app = :app AND wake {{}} :now AND {_IS_OURS} ORDER BY wake LIMIT 1"
+        soonest = f"""SELECT wake FROM duly_schedules s WHERE app = :app AND wake {{}} :now AND {_IS_OURS}
+                      ORDER BY wake LIMIT 1"""
         [(overdue, ticked.next_wake)] = tx.run(
             f"SELECT ({soonest.format('<=')}), ({soonest.format('>')})", process=process
         )
@@ -151,7 +154,7 @@ class _Batch:
             run = scheduled_run(
                 row, job, "tick", state, period, policy.start_time(job.options, row.name, period), zone
             )
-            self._runs.append(run._replace(kwargs=plan.backlog.kwargs) if plan.backlog else run)
+            self._runs.append(replace(run, kwargs=plan.backlog.kwargs) if plan.backlog else run)
             if period.ticks > 1:
                 self._ticked.caught_up.append((row.name, period.ticks))
         new_holder = first_new if plan.runs and takes_turn else None
@@ -211,14 +214,14 @@ class _Batch:
         ]
         ids = writer.add_scheduled(tx, self._runs)
         updates = [
-            update if new_holder is None else update._replace(turn_run_id=ids[new_holder])
+            update if new_holder is None else replace(update, turn_run_id=ids[new_holder])
             for update, new_holder in self._updates
         ]
         in_the_way = [
             u.turn_run_id for u in updates if u.turn_run_id is not None and (u.blocked or u.has_waiting)
         ]
         if unsure := self._turns.write(in_the_way):
-            updates = [u._replace(wake=tx.now) if u.turn_run_id in unsure else u for u in updates]
+            updates = [replace(u, wake=tx.now) if u.turn_run_id in unsure else u for u in updates]
         else:
             ticked.more_is_due |= any(u.wake is not None and u.wake <= tx.now for u in updates)
         tx.update_each(

@@ -11,6 +11,7 @@ from duly.store.lifecycle import gates, writer
 from duly.store.lifecycle.gates import NextInTurn
 from duly.store.lifecycle.states import State
 from duly.store.schedules.rows import ScheduleRow, position_columns
+from duly.values import replace
 
 _MOST_WAKEUPS = 2000
 
@@ -37,7 +38,8 @@ class Turns:
         others = wanted.difference(ours)
         locked = {row_id for (row_id,) in tx.run(select, ids=[*others])} if others else set()
         tx.run(
-            """UPDATE duly_schedules SET has_waiting = TRUE, wake = CASE WHEN wake < :now THEN wake ELSE :now END
+            """UPDATE duly_schedules
+               SET has_waiting = TRUE, wake = CASE WHEN wake < :now THEN wake ELSE :now END
                WHERE id IN :ids""",
             ids=ours,
         )
@@ -81,7 +83,7 @@ class Turns:
                 update = "UPDATE duly_runs SET since = :since, ticks = :ticks WHERE id = :id"
                 self._tx.run(update, id=found[0][0], since=heir.since, ticks=heir.ticks)
             _, since, _, covered, _ = position_columns(position)
-            row = row._replace(since=since, covered=covered)
+            row = replace(row, since=since, covered=covered)
         return row
 
     def of(self, row: ScheduleRow) -> tuple[Turn, int | None, NextInTurn | None]:
@@ -96,7 +98,7 @@ class Turns:
         return waiting.run_id
 
     def write(self, in_the_way: list[int]) -> set[int]:
-        """Queue the runs that were given a turn, and have those `in_the_way` wake their schedules when they end.
+        """Queue the runs that were given a turn. Those `in_the_way` are to wake their schedules at their end.
 
         Gives the runs for which that could not be done, because another transaction is changing them.
         """

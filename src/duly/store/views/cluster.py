@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from itertools import starmap
 
 from duly.periods import instant
 from duly.records import ProcessInfo
@@ -9,6 +10,7 @@ from duly.store.backends.transaction import Transaction, batches
 from duly.store.declared import Jobs
 from duly.store.lifecycle import reasons
 from duly.store.lifecycle.reasons import Claim, Cluster, Server
+from duly.values import replace
 
 # A cursor may be ahead by this much without anyone needing to know: small steps of the clock are routine.
 AHEAD = 5
@@ -16,14 +18,15 @@ AHEAD = 5
 
 def read_claims(tx: Transaction) -> dict[int, Claim]:
     rows = tx.run("SELECT run_id, job, process, started, state FROM duly_claims WHERE app = :app")
-    return {claim.run_id: claim for claim in map(Claim._make, rows)}
+    return {claim.run_id: claim for claim in starmap(Claim, rows)}
 
 
 def read_cluster(tx: Transaction, lease: float) -> Cluster:
     live = {
         process: Server(process, concurrency, queues and json.loads(queues), last_claim)
         for process, concurrency, queues, last_claim in tx.run(
-            "SELECT id, concurrency, queues, last_claim FROM duly_processes WHERE app = :app AND expires > :now"
+            """SELECT id, concurrency, queues, last_claim FROM duly_processes
+               WHERE app = :app AND expires > :now"""
         )
     }
     servers = defaultdict(list)
@@ -31,7 +34,7 @@ def read_cluster(tx: Transaction, lease: float) -> Cluster:
         for job, limit in tx.run(
             "SELECT job, most_slots FROM duly_declarations WHERE process = :id", id=process
         ):
-            servers[job].append(server if limit is None else server._replace(limit=limit))
+            servers[job].append(server if limit is None else replace(server, limit=limit))
     claims, select = read_claims(tx), "SELECT id FROM duly_runs WHERE id IN :ids AND claim_is_locked"
     locked = frozenset(run_id for ids in batches(claims) for (run_id,) in tx.run(select, ids=ids))
     return Cluster(tx.now, lease, frozenset(live), dict(servers), claims, locked)
@@ -73,7 +76,8 @@ def jobs_in_the_future(tx: Transaction) -> dict[str, str]:
     """This reads every schedule, so it is for start-up and after the clock has gone back."""
     rows = tx.run(
         f"""SELECT job, MAX(cursor_at) FROM duly_schedules
-            WHERE app = :app AND cursor_at > :now + {AHEAD} AND cursor_at < 1e11 AND NOT removed GROUP BY job"""
+            WHERE app = :app AND cursor_at > :now + {AHEAD} AND cursor_at < 1e11 AND NOT removed
+            GROUP BY job"""
     )
     return {job: reasons.in_the_future(cursor) for job, cursor in rows}
 

@@ -1,8 +1,9 @@
-"""Reading schedules and their history. What they will do next is worked out later, outside the transaction."""
+"""Reading schedules and their history. Their next ticks are worked out later, outside the transaction."""
 
 import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Literal, NamedTuple
 
 from duly import records
@@ -13,6 +14,7 @@ from duly.store.lifecycle import reasons
 from duly.store.schedules.rows import COLUMNS, PAUSED_JOBS, ScheduleRow, stored_names
 from duly.store.views import cluster as clusters
 from duly.store.views import runs
+from duly.values import Value
 
 _NOT_PAUSED = f"paused_at IS NULL AND job NOT IN ({PAUSED_JOBS})"
 # Whatever else blocks a stored schedule blocks its job too.
@@ -70,13 +72,13 @@ class Found(NamedTuple):
     has_unfinished_runs: bool = False  # only told of a job
 
 
-class History(NamedTuple):
+class History(Value, frozen=True):
     last_run: Run | None
     recent: tuple[records.State, ...]
     has_stored: bool
 
 
-class _NameRange(NamedTuple):
+class _NameRange(Value, frozen=True):
     first: str
     last: str
 
@@ -93,13 +95,12 @@ def why_blocked(row: ScheduleRow, now: float) -> str | None:
 
 
 def job_rows(tx: Transaction, jobs: Jobs) -> dict[str, ScheduleRow]:
-    found = map(
-        ScheduleRow._make, tx.run(f"SELECT {COLUMNS} FROM duly_schedules WHERE app = :app AND NOT stored")
+    found = starmap(
+        ScheduleRow, tx.run(f"SELECT {COLUMNS} FROM duly_schedules WHERE app = :app AND NOT stored")
     )
     rows = {row.name: row for row in found}
-    empty = ScheduleRow._make([None] * len(ScheduleRow._fields))
     for name in jobs.keys() - rows.keys():  # No process has started with it yet.
-        rows[name] = empty._replace(name=name, job=name, spec=spec_of(jobs[name]), cursor_at=tx.now)
+        rows[name] = ScheduleRow(0, name, name, False, spec_of(jobs[name]), tx.now)
     return rows
 
 
@@ -130,7 +131,7 @@ def _stored_rows(tx: Transaction, page: Page) -> list[tuple[ScheduleRow, str | N
         limit=page.limit,
         **stored_names(page.job or ""),
     )
-    return [(ScheduleRow._make(row), kwargs) for kwargs, *row in found]
+    return [(ScheduleRow(*row), kwargs) for kwargs, *row in found]
 
 
 def find(tx: Transaction, jobs: Jobs, page: Page, lease: float) -> tuple[list[Found], float]:

@@ -2,7 +2,6 @@
 
 import math
 from itertools import pairwise
-from typing import NamedTuple
 
 from duly.records import Mark
 from duly.store.backends.transaction import Transaction
@@ -10,16 +9,17 @@ from duly.store.lifecycle.rows import time_of
 from duly.store.lifecycle.states import public
 from duly.store.views.cluster import read_claims
 from duly.store.views.runs import runs_of
+from duly.values import Value
 
 _MOST_FAULTS_MARKED = 1000
 _COLUMNS = "id, name, job, state, CASE WHEN origin = 'tick' THEN tick_at ELSE created END"
 
 
-class _Id(NamedTuple):
+class _Id(Value, frozen=True):
     id: int
 
 
-class _Slot(NamedTuple):
+class _Slot(Value, frozen=True):
     name: str
     low: int
     high: int
@@ -47,7 +47,8 @@ def marks(tx: Transaction, names: list[str], edges: list[float]) -> dict[str, li
     rows = []
     for owner in {runs_of(name) for name in names}:
         rows += tx.select_each(
-            f"SELECT {_COLUMNS} FROM duly_runs WHERE {owner} AND id >= :low AND id < :high ORDER BY id DESC LIMIT 1",
+            f"""SELECT {_COLUMNS} FROM duly_runs WHERE {owner} AND id >= :low AND id < :high
+                ORDER BY id DESC LIMIT 1""",
             [_Slot(name, *slot) for name in names if runs_of(name) == owner for slot in slots],
         )
     for state in ("missed", "failed"):

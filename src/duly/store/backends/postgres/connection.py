@@ -1,12 +1,13 @@
 """duly's own connections to PostgreSQL. Behind a pooler such as PgBouncer they keep no session state."""
 
+import asyncio
 import os
 import re
 import selectors
 import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from threading import BoundedSemaphore
+from threading import Condition
 from typing import Any, Self, TypeVar
 
 import psycopg
@@ -14,6 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import Literal
 
 from duly.errors import ConfigError, DatabaseUnavailable, LockTimeout
+from duly.store.backends import awaiting
 from duly.store.backends.postgres.transaction import CLOCK
 from duly.store.backends.transaction import Row
 
@@ -21,6 +23,7 @@ T = TypeVar("T")
 
 MOST_CONNECTIONS = 10
 LOCK_TIMEOUT = 10.0
+_LOOK_AT_THE_TIME = 0.5
 _UNAMBIGUOUS = re.compile(r"postgresql://([^@/]*@)?[^@]*")
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 # Each statement is written for one index. The statistics of a queue are always out of date, so the planner
@@ -83,6 +86,7 @@ class Connection(psycopg.Connection[Row]):
     """Gives up on a silent server, whose kernel may go on answering keepalives."""
 
     through_pooler = False
+    waits_on_loop = False
     seconds_to_answer: float | None = None
     has_gone_silent: Callable[[], bool] = bool
 
@@ -115,6 +119,8 @@ class Connection(psycopg.Connection[Row]):
     def _set_up(self, settings: dict[str, str], timeout: float) -> None:
         self.seconds_to_answer = timeout + min(timeout / 4, 1)
         self._cursor = psycopg.RawCursor(self)
+        self._selector = _Selector()
+        self._selector.register(self.fileno(), selectors.EVENT_READ)
         # A pooler invents the process id that it gives in the handshake.
         self.through_pooler = self.run("SELECT pg_backend_pid()", []) != [(self.info.backend_pid,)]
         self._on_begin = f"SELECT {CLOCK}"
@@ -142,6 +148,8 @@ class Connection(psycopg.Connection[Row]):
         return [] if cursor.rownumber is None else cursor.fetchall()
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.waits_on_loop:
+            return awaiting.wait_for(_wait_on_loop(self._in_time(gen), self.fileno()))
         return super().wait(self._in_time(gen), *args, **kwargs)
 
     def _in_time(self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
@@ -160,9 +168,37 @@ class Connection(psycopg.Connection[Row]):
 
     def was_dropped(self) -> bool:
         """An idle connection only has something to read when the server has closed it."""
-        with _Selector() as selector:
-            selector.register(self.fileno(), selectors.EVENT_READ)
-            return bool(selector.select(0))
+        return bool(self._selector.select(0))
+
+
+async def _wait_on_loop(steps: Generator[Any, Any, T], socket: int) -> T:
+    """psycopg's steps say whether they wait to read or to write, and are told what became possible."""
+    loop = asyncio.get_running_loop()
+    try:
+        wanted = next(steps)
+        while True:
+            ready: asyncio.Future[int] = loop.create_future()
+            timer = loop.call_later(_LOOK_AT_THE_TIME, _set_once, ready, 0)
+            if wanted & selectors.EVENT_READ:
+                loop.add_reader(socket, _set_once, ready, selectors.EVENT_READ)
+            if wanted & selectors.EVENT_WRITE:
+                loop.add_writer(socket, _set_once, ready, selectors.EVENT_WRITE)
+            try:
+                await ready
+            finally:
+                timer.cancel()
+                if wanted & selectors.EVENT_READ:
+                    loop.remove_reader(socket)
+                if wanted & selectors.EVENT_WRITE:
+                    loop.remove_writer(socket)
+            wanted = steps.send(ready.result())
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+
+
+def _set_once(future: asyncio.Future[int], value: int) -> None:
+    if not future.done():
+        future.set_result(value)
 
 
 class Pool:
@@ -179,29 +215,46 @@ class Pool:
     def _reset(self) -> None:
         self._pid = os.getpid()
         self._idle: list[Connection] = []
-        self._free = BoundedSemaphore(MOST_CONNECTIONS)
+        self._opened = 0
+        self._changed = Condition()
 
-    def borrow(self, timeout: float) -> Connection:
+    def borrow_idle(self) -> Connection | None:
+        """It never waits."""
         if self._pid != os.getpid():
             self._reset()  # The parent's connections are left alone: closing one would end its session.
-        if not self._free.acquire(timeout=timeout):
-            raise DatabaseUnavailable(f"all {MOST_CONNECTIONS} connections stayed busy for {timeout:g} s")
-        try:
-            with suppress(IndexError):
-                while (connection := self._idle.pop()).has_gone_silent() or connection.was_dropped():
-                    connection.close()
-                return connection
-            return self._connect()
-        except BaseException:
-            self._free.release()
-            raise
+        with suppress(IndexError):
+            while (connection := self._idle.pop()).has_gone_silent() or connection.was_dropped():
+                connection.close()
+                self.give_back(connection)
+            return connection
+        return None
 
-    def give_back(self, connection: Connection) -> None:
-        if not connection.closed:
-            self._idle.append(connection)
-        self._free.release()
+    def borrow(self, timeout: float) -> Connection:
+        while (connection := self.borrow_idle()) is None:
+            with self._changed:
+                if not self._changed.wait_for(lambda: self._idle or self._opened < MOST_CONNECTIONS, timeout):
+                    raise DatabaseUnavailable(
+                        f"all {MOST_CONNECTIONS} connections stayed busy for {timeout:g} s"
+                    )
+                if self._idle:
+                    continue
+                self._opened += 1
+            try:
+                return self._connect()
+            except BaseException:
+                self.give_back(None)
+                raise
+        return connection
+
+    def give_back(self, connection: Connection | None) -> None:
+        with self._changed:
+            if connection is None or connection.closed:
+                self._opened -= 1
+            else:
+                self._idle.append(connection)
+            self._changed.notify()
 
     def close(self) -> None:
-        with suppress(IndexError):
-            while self._pid == os.getpid():
-                self._idle.pop().close()
+        while connection := self.borrow_idle():
+            connection.close()
+            self.give_back(connection)

@@ -1,5 +1,7 @@
 """Transactions on PostgreSQL: on duly's own connections, or on a caller's."""
 
+import asyncio
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +16,17 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from duly.errors import ConfigError
-from duly.store.backends.database import NO_TRANSACTION, Database, Listener, Mode, Settings, Work
+from duly.store.backends import awaiting
+from duly.store.backends.database import (
+    NO_TRANSACTION,
+    Database,
+    InThread,
+    Listener,
+    Mode,
+    Settings,
+    Work,
+    with_topics,
+)
 from duly.store.backends.postgres.callers import Caller, adapt
 from duly.store.backends.postgres.connection import Connection, NoAnswer, Pool, read_parameters
 from duly.store.backends.postgres.errors import explain
@@ -79,6 +91,31 @@ class Postgres(Database):
                     self._pool.give_back(connection)
         except psycopg.Error as error:
             raise explain(error, self) from None
+
+    async def atransact(self, work: Work[T], mode: Mode, in_thread: InThread = asyncio.to_thread) -> T:
+        """Handing one quick statement to a thread and back would take half as long again as the statement.
+
+        A longer transaction still gets a thread: a handler that blocked the loop would prolong its locks.
+        """
+        # Windows' loop cannot watch a socket.
+        is_real_loop = self.settings.clock is None and os.name == "posix"
+        connection = (
+            mode is Mode.ONE_WRITE and is_real_loop and self.shared.tables and self._pool.borrow_idle()
+        )
+        if connection:
+            try:
+                if not connection.through_pooler:
+                    connection.waits_on_loop = True
+                    transact = partial(
+                        self._transact_on, connection, with_topics(work), mode, migrating=False
+                    )
+                    return self._tell_listeners(*await awaiting.call(transact))
+            except psycopg.Error as error:
+                raise explain(error, self) from None
+            finally:
+                connection.waits_on_loop = False
+                self._pool.give_back(connection)
+        return await super().atransact(work, mode, in_thread)
 
     def _transact_on(self, connection: Connection, work: Work[T], mode: Mode, migrating: bool) -> T:
         try:
@@ -159,10 +196,11 @@ class Postgres(Database):
 
 
 def _reading_only_what_it_needs(work: Work[T], tx: Transaction) -> T:
-    """A SERIALIZABLE transaction that read a whole small table would conflict with every other one that did."""
+    """SERIALIZABLE transactions that read a whole small table would all conflict with each other."""
     is_changed = tx.run_as_written(
         """SELECT set_config('enable_seqscan', 'off', true)
-           WHERE current_setting('transaction_isolation') = 'serializable' AND current_setting('enable_seqscan') = 'on'"""
+           WHERE current_setting('transaction_isolation') = 'serializable'
+           AND current_setting('enable_seqscan') = 'on'"""
     )
     result = work(tx)
     if is_changed:

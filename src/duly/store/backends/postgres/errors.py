@@ -8,10 +8,11 @@ from psycopg import errors
 from duly.errors import DatabaseError, DatabaseUnavailable
 from duly.store.backends.database import MIGRATE_COMMAND, Database
 
-# libpq gives no code for an error while it connects, only text. Any other text may mean a server that is starting.
+# While it connects, libpq gives only text for an error. Any other text may mean a server that is starting.
 _REFUSALS = {
     r'database ".*" does not exist|no such database': "create the database, or correct its name in the URL",
-    r'role ".*" does not exist|no such user|not permitted to log in': "create the role, or correct the user in the URL",
+    r'role ".*" does not exist|no such user|not permitted to log in': "create the role, "
+    "or correct the user in the URL",
     r"authentication failed|no password supplied": "correct the user and password in the URL",
     r"no pg_hba.conf entry|pg_hba.conf rejects": "allow this host and user in the server's pg_hba.conf",
     r"permission denied for database": "grant this user CONNECT on the database",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, get_args, get_type_hints
 
 from duly.errors import DatabaseError
@@ -20,6 +21,7 @@ from duly.store.backends.transaction import (
     rewrite,
     to_json,
 )
+from duly.values import Value
 
 # Runs a statement whose parameters are `$1`, `$2` and so on.
 Execute = Callable[[str, list[Any]], list[Row]]
@@ -28,6 +30,7 @@ CHANNEL = "duly"
 DEFAULT_SCHEMA = "duly"
 CLOCK = "date_part('epoch', statement_timestamp())"
 _MOST_TEXT_IN_A_STATEMENT = 8_000_000
+_LONG_COLUMNS = ("kwargs", "log", "spec", "backlog", "covered")
 _TYPES = {bool: "boolean", int: "bigint", float: "float8"}
 _LOCKS = {Lock.WAIT: "FOR NO KEY UPDATE", Lock.SKIP: "FOR NO KEY UPDATE SKIP LOCKED", Lock.SHARE: "FOR SHARE"}
 _MIGRATION_WORDS = {
@@ -86,7 +89,7 @@ def quoted(name: str) -> str:
 
 @lru_cache(maxsize=64)
 def _cells(row_type: type | None) -> dict[str, str]:
-    """For each field of a named tuple, how to read it from the JSON array `each_row`."""
+    """For each field of a row, how to read it from the JSON array `each_row`."""
     cells = {}
     for index, (name, hint) in enumerate(get_type_hints(row_type).items() if row_type else ()):
         kind = next((_TYPES[option] for option in (hint, *get_args(hint)) if option in _TYPES), "text")
@@ -129,13 +132,17 @@ def _update_all(update: str) -> str:
     return f"{update.removesuffix('WHERE id = :id')} FROM {_EACH} WHERE id = ANY (ARRAY[:id])"
 
 
-def _parts(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+@lru_cache(maxsize=64)
+def _long_texts(row_type: type) -> list[Callable[[Value], str | None]]:
+    return [attrgetter(name) for name in _cells(row_type) if name in _LONG_COLUMNS]
+
+
+def _parts(rows: Sequence[Value]) -> Iterator[Sequence[Value]]:
     """Batches that are short in rows and in text."""
-    texts = [index for index, cell in enumerate(_cells(type(rows[0])).values()) if cell.endswith(" text)")]
     waiting = [*batches(rows)][::-1]
     while waiting:
         part = waiting.pop()
-        size = sum(len(row[index] or "") for index in texts for row in part)
+        size = sum(sum(map(len, filter(None, map(text, part)))) for text in _long_texts(type(part[0])))
         if size > _MOST_TEXT_IN_A_STATEMENT and len(part) > 1:
             waiting += part[len(part) // 2 :], part[: len(part) // 2]
         else:
@@ -161,9 +168,9 @@ class PostgresTransaction(Transaction):
         text, names = _translate(sql, self._schema, row_type)
         parameters["app"], parameters["now"] = self.app, self._now
         values = [parameters[name] for name in names]
-        return self._execute(text, [f"{{{str(v)[1:-1]}}}" if type(v) is list else v for v in values])
+        return self._execute(text, [f"{{{to_json(v)[1:-1]}}}" if type(v) is list else v for v in values])
 
-    def _run_each(self, sql: str, rows: Sequence[Row], parameters: dict[str, Any]) -> list[Row]:
+    def _run_each(self, sql: str, rows: Sequence[Value], parameters: dict[str, Any]) -> list[Row]:
         found: list[Row] = []
         for part in _parts(rows) if len(rows) > 1 else filter(None, [rows]):
             parameters["rows"] = to_json(part)
@@ -187,19 +194,19 @@ class PostgresTransaction(Transaction):
             self.run(f"SELECT 1 FROM {_NOTIFY}", topic=topic.value)
         super().notify(topic)
 
-    def select_each(self, select: str, rows: Sequence[Row], /, **parameters: Any) -> list[Row]:
+    def select_each(self, select: str, rows: Sequence[Value], /, **parameters: Any) -> list[Row]:
         return self._run_each(f"SELECT found.* FROM {_EACH}, LATERAL ({select}) found", rows, parameters)
 
-    def lock_each(self, select: str, rows: Sequence[Row], how: Lock, /, **parameters: Any) -> list[Row]:
+    def lock_each(self, select: str, rows: Sequence[Value], how: Lock, /, **parameters: Any) -> list[Row]:
         return self.select_each(f"{select} {_LOCKS[how]}", rows, **parameters)
 
-    def update_each(self, update: str, rows: Sequence[Row], /, **parameters: Any) -> None:
+    def update_each(self, update: str, rows: Sequence[Value], /, **parameters: Any) -> None:
         self._run_each(_update_all(update), rows, parameters)
 
-    def insert_each(self, insert: str, rows: Sequence[Row], /, **parameters: Any) -> int:
+    def insert_each(self, insert: str, rows: Sequence[Value], /, **parameters: Any) -> int:
         return len(self._run_each(f"{_insert_all(insert)} RETURNING 1", rows, parameters))
 
-    def insert_runs(self, insert: str, rows: Sequence[Row], /, **parameters: Any) -> list[int]:
+    def insert_runs(self, insert: str, rows: Sequence[Value], /, **parameters: Any) -> list[int]:
         parameters["topic"] = Topic.QUEUE.value
         added = self._run_each(_INSERT_RUNS.replace("{insert}", _insert_all(insert)), rows, parameters)
         if added:
@@ -209,7 +216,7 @@ class PostgresTransaction(Transaction):
     def lane_heads(self) -> list[LaneHead]:
         rows = self.run(_LANE_HEADS)
         self._now = rows[0][0]
-        return [LaneHead._make(row[1:]) for row in rows if row[1] is not None]
+        return [LaneHead(*row[1:]) for row in rows if row[1] is not None]
 
     def claim(self, takes: Sequence[Take], columns: str, process: str, token: int) -> list[Row]:
         parameters = {"rows": to_json(takes), "process": process, "token": token}
@@ -232,8 +239,10 @@ class PostgresTransaction(Transaction):
             return self._settings.schema
         [(path, path_is_set, may_use_default)] = self.run(
             """SELECT CAST(current_schemas(false) AS text[]),
-                   (SELECT source <> 'default' AND setting <> boot_val FROM pg_settings WHERE name = 'search_path'),
-                   COALESCE((SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace WHERE nspname = :default),
+                   (SELECT source <> 'default' AND setting <> boot_val
+                    FROM pg_settings WHERE name = 'search_path'),
+                   COALESCE((SELECT has_schema_privilege(oid, 'CREATE')
+                             FROM pg_namespace WHERE nspname = :default),
                             has_database_privilege(current_database(), 'CREATE'))""",
             default=DEFAULT_SCHEMA,
         )

@@ -87,7 +87,8 @@ class File:
             connection.execute(f"PRAGMA journal_mode = {wanted}").fetchall()
         elif mode == "wal" and not safe:
             self._warnings[:] = [
-                f"{self.path} is in WAL mode, which SQLite {sqlite3.sqlite_version} can corrupt in rare cases; "
+                f"{self.path} is in WAL mode, "
+                f"which SQLite {sqlite3.sqlite_version} can corrupt in rare cases; "
                 "upgrade SQLite, or run `PRAGMA journal_mode = DELETE` on the file"
             ]
 

@@ -7,6 +7,8 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
+from msgspec.structs import astuple
+
 from duly.store.backends import migrations
 from duly.store.backends.transaction import (
     LaneHead,
@@ -19,6 +21,7 @@ from duly.store.backends.transaction import (
     rewrite,
     to_json,
 )
+from duly.values import Value, fields_of
 
 _MIGRATION_WORDS = {
     "id": "INTEGER PRIMARY KEY AUTOINCREMENT",
@@ -64,11 +67,13 @@ class SQLiteTransaction(Transaction):
             self._now = time.time()
         return self._now
 
-    def _bind_each(self, sql: str, rows: Sequence[Row], shared: dict[str, Any]) -> tuple[str, Iterator[Row]]:
+    def _bind_each(
+        self, sql: str, rows: Sequence[Value], shared: dict[str, Any]
+    ) -> tuple[str, Iterator[Row]]:
         text, names, _ = _translate(sql)
-        pick = _picker(names, (*rows[0]._fields, *shared, "app", "now"))  # type: ignore[attr-defined]
+        pick = _picker(names, (*fields_of(type(rows[0])), *shared, "app", "now"))
         rest = (*shared.values(), self.app, self.now)
-        return text, (pick(row + rest) for row in rows)
+        return text, (pick(astuple(row) + rest) for row in rows)
 
     def run(self, sql: str, /, **parameters: Any) -> list[Row]:
         text, names, lists = _translate(sql)
@@ -86,23 +91,23 @@ class SQLiteTransaction(Transaction):
     def lock_name(self, name: str) -> None:
         pass
 
-    def select_each(self, select: str, rows: Sequence[Row], /, **parameters: Any) -> list[Row]:
+    def select_each(self, select: str, rows: Sequence[Value], /, **parameters: Any) -> list[Row]:
         if not rows:
             return []
         text, each = self._bind_each(select, rows, parameters)
         return [found for values in each for found in self._cursor.execute(text, values)]
 
-    def lock_each(self, select: str, rows: Sequence[Row], how: Lock, /, **parameters: Any) -> list[Row]:
+    def lock_each(self, select: str, rows: Sequence[Value], how: Lock, /, **parameters: Any) -> list[Row]:
         return self.select_each(select, rows, **parameters)
 
-    def update_each(self, update: str, rows: Sequence[Row], /, **parameters: Any) -> None:
+    def update_each(self, update: str, rows: Sequence[Value], /, **parameters: Any) -> None:
         if rows:
             self._cursor.executemany(*self._bind_each(update, rows, parameters))
 
-    def insert_each(self, insert: str, rows: Sequence[Row], /, **parameters: Any) -> int:
+    def insert_each(self, insert: str, rows: Sequence[Value], /, **parameters: Any) -> int:
         return self._cursor.executemany(*self._bind_each(insert, rows, parameters)).rowcount if rows else 0
 
-    def insert_runs(self, insert: str, rows: Sequence[Row], /, **parameters: Any) -> list[int]:
+    def insert_runs(self, insert: str, rows: Sequence[Value], /, **parameters: Any) -> list[int]:
         if not self.insert_each(insert, rows, **parameters):
             return []
         [(last,)] = self.run("SELECT last_insert_rowid()")
