@@ -58,6 +58,7 @@ class Run:
     stopping: bool = False  # it has been cancelled, and its handler has not ended yet
     waiting_for: str | None = None  # why it does not start or end, in words
     kind: Literal["task", "job"] = "job"
+    meta: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def error(self) -> str | None:

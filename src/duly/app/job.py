@@ -15,7 +15,7 @@ from duly.schedule import Schedule, Spec
 from duly.store.backends.database import Mode, Work
 from duly.store.client import Client
 from duly.store.lifecycle.requests import enqueue
-from duly.store.lifecycle.writer import Request
+from duly.store.lifecycle.writer import Payload, Request
 from duly.store.schedules.defining import store, unstore
 from duly.values import replace
 
@@ -88,12 +88,12 @@ class Enqueuer:
         return to_json(self._handler.name, kwargs)
 
     def _enqueue(self, many: Iterable[Mapping[str, Any]]) -> _Write[list[int]]:
-        arguments = [self._stored(kwargs) for kwargs in many]
-        if self._request.unique is not None and len(arguments) > 1:
+        payloads = [Payload(self._stored(kwargs)) for kwargs in many]
+        if self._request.unique is not None and len(payloads) > 1:
             raise ConfigError("a `unique` value names one run, so it cannot be used to enqueue several")
-        work = partial(enqueue, request=self._request, arguments=arguments)
+        work = partial(enqueue, request=self._request, payloads=payloads)
         return _Write(
-            work, Mode.ONE_WRITE if len(arguments) == 1 and self._request.unique is None else Mode.WRITE
+            work, Mode.ONE_WRITE if len(payloads) == 1 and self._request.unique is None else Mode.WRITE
         )
 
     def _full_name(self, schedule_id: str | int) -> str:
@@ -129,7 +129,7 @@ class Enqueuer:
 
     async def aenqueue(self, /, **kwargs: Any) -> int:
         if self._connection is None and self._request.unique is None and self._client.can_share_commits:
-            return await self._client.aenqueue_one(self._request, self._stored(kwargs))
+            return await self._client.aenqueue_one(self._request, Payload(self._stored(kwargs)))
         return (await self._asend(self._enqueue([kwargs])))[0]
 
     def enqueue_many(self, many: Iterable[Mapping[str, Any]]) -> list[int]:

@@ -16,7 +16,7 @@ from duly.host import Host
 from duly.store.backends.database import Database, Mode, Settings, Work
 from duly.store.backends.urls import Address, open_database, read_url
 from duly.store.group_commit import GroupCommit
-from duly.store.lifecycle.writer import Request
+from duly.store.lifecycle.writer import Payload, Request
 
 T = TypeVar("T")
 # Whether an override is meant for this app. None: that is not known yet.
@@ -227,8 +227,8 @@ class Client:
         """A host may want any call to join a transaction of its own."""
         return type(self.host) is Host
 
-    async def aenqueue_one(self, request: Request, arguments: str | None) -> int:
-        return await self._group_commit.enqueue(self.database, request, arguments)
+    async def aenqueue_one(self, request: Request, payload: Payload) -> int:
+        return await self._group_commit.enqueue(self.database, request, payload)
 
     def read(self, work: Work[T], otherwise: T) -> T:
         """Never creates a database: where there is none, the answer is `otherwise`."""

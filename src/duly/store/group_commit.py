@@ -8,7 +8,7 @@ from typing import NamedTuple
 from duly.store.backends.database import Database, Mode
 from duly.store.backends.transaction import Transaction
 from duly.store.lifecycle import writer
-from duly.store.lifecycle.writer import Request
+from duly.store.lifecycle.writer import Payload, Request
 
 # Few enough to fit in one statement.
 _MOST_CALLS = 1000
@@ -17,7 +17,7 @@ _MOST_TEXT = 4_000_000
 
 class _Call(NamedTuple):
     request: Request
-    arguments: str | None
+    payload: Payload
     run_id: asyncio.Future[int]
 
 
@@ -29,14 +29,14 @@ class GroupCommit:
         self._waiting: dict[tuple[asyncio.AbstractEventLoop, Database], list[_Call]] = {}
         self._writers: set[asyncio.Task[None]] = set()
 
-    async def enqueue(self, database: Database, request: Request, arguments: str | None) -> int:
+    async def enqueue(self, database: Database, request: Request, payload: Payload) -> int:
         loop = asyncio.get_running_loop()
         if (waiting := self._waiting.get((loop, database))) is not None:
-            waiting.append(call := _Call(request, arguments, loop.create_future()))
+            waiting.append(call := _Call(request, payload, loop.create_future()))
             return await call.run_id
         self._waiting[loop, database] = []
         try:
-            work = partial(writer.add_requested, request=request, arguments=[arguments])
+            work = partial(writer.add_requested, request=request, payloads=[payload])
             return (await database.atransact(work, Mode.ONE_WRITE))[0]
         finally:
             self._go_on(loop, database)
@@ -60,7 +60,7 @@ async def _write_some(database: Database, waiting: list[_Call]) -> None:
         call, count = waiting[count], count + 1
         if not call.run_id.cancelled():
             by_request[call.request].append(call)
-            size += len(call.arguments or "")
+            size += len(call.payload.kwargs or "") + len(call.payload.meta or "")
     calls = [call for alike in by_request.values() for call in alike]
     mode = Mode.ONE_WRITE if len(by_request) == 1 else Mode.WRITE
     try:
@@ -80,5 +80,5 @@ def _insert(by_request: dict[Request, list[_Call]], tx: Transaction) -> list[int
     return [
         run_id
         for request, calls in by_request.items()
-        for run_id in writer.add_requested(tx, request, [call.arguments for call in calls])
+        for run_id in writer.add_requested(tx, request, [call.payload for call in calls])
     ]

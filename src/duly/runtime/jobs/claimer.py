@@ -1,12 +1,12 @@
 """The claimer: fills free slots from the queue, and starts the handlers."""
 
 import asyncio
-import secrets
 import time
 from collections import deque
 from collections.abc import Mapping
 from functools import partial
 from operator import attrgetter
+from random import Random
 from typing import NamedTuple
 
 from duly.outcomes import Ending, Outcome
@@ -21,7 +21,7 @@ from duly.runtime.jobs.slots import Slots
 from duly.runtime.supervisor import Service
 from duly.store import processes
 from duly.store.backends.database import Mode
-from duly.store.backends.transaction import LaneHead, Take, Transaction
+from duly.store.backends.transaction import LaneHead, Take, Topic, Transaction
 from duly.store.client import Client
 from duly.store.lifecycle import writer
 from duly.store.lifecycle.recording import hand_back
@@ -59,6 +59,7 @@ class Claimer(Service):
         self._limits: Mapping[str, int] = {}
         self._served_at: dict[str, int] = {}  # by job, the number of the last claim that gave it a slot
         self._claims = 0
+        self._tokens = Random()
         self._survey: Survey | None = None
         self._survey_expires = 0.0
         self._has_news = False
@@ -132,8 +133,9 @@ class Claimer(Service):
             began = time.perf_counter()
             survey = Survey(tx.lane_heads(), tx.now, self._served_at, is_wanted)
             seconds = time.perf_counter() - began
+            tx.topics.discard(Topic.QUEUE)  # The survey has seen what a shared transaction has queued so far.
         takes = survey.share(capacity)
-        runs = writer.claim(tx, takes, member.id, secrets.randbits(62)) if takes else []
+        runs = writer.claim(tx, takes, member.id, self._tokens.getrandbits(62)) if takes else []
         return _Claimed(survey, seconds, takes, runs)
 
     def _accept(self, runs: list[RunRow], jobs: Mapping[str, Handler], period: int) -> None:

@@ -12,6 +12,10 @@ from duly.store.lifecycle.decide import Result
 from duly.store.lifecycle.recording import note_locked, record
 from duly.store.lifecycle.rows import RunRow
 
+# While results keep coming, a small batch waits this long to grow. Each commit competes with the claims.
+_GATHER_SECONDS = 0.005
+_SMALL_BATCH = 100
+
 
 class Recorder(Service):
     name = "recorder"
@@ -28,7 +32,7 @@ class Recorder(Service):
     @property
     def is_behind(self) -> bool:
         """Results that are not recorded would be lost in a crash, so they must not pile up."""
-        return len(self._new) > 2 * self._context.member.concurrency
+        return len(self._new) > 2 * max(self._context.member.concurrency, _SMALL_BATCH)
 
     def results(self) -> list[Result]:
         return [*self._new, *self._stuck]
@@ -58,6 +62,8 @@ class Recorder(Service):
         if bug and left:
             raise bug
         await self._see_to_stuck(now)
+        if 0 < len(self._new) < _SMALL_BATCH and not self._context.link.shares_commits:
+            await asyncio.sleep(_GATHER_SECONDS)
 
     async def _write(self, results: list[Result]) -> list[Result]:
         """Gives those whose claims another transaction has locked."""

@@ -7,15 +7,15 @@ from duly.store.backends.transaction import Lock, Transaction
 from duly.store.lifecycle import gates, unique, writer
 from duly.store.lifecycle.rows import RunRow, read_runs
 from duly.store.lifecycle.states import State, public
-from duly.store.lifecycle.writer import Request
+from duly.store.lifecycle.writer import Payload, Request
 
 _MOST_RACES = 100
 
 
-def enqueue(tx: Transaction, request: Request, arguments: Sequence[str | None]) -> list[int]:
-    """The ids, in the order of `arguments`. With a `unique` value there is one, perhaps an older run's."""
-    if request.unique is None or not arguments:
-        return writer.add_requested(tx, request, arguments)
+def enqueue(tx: Transaction, request: Request, payloads: Sequence[Payload]) -> list[int]:
+    """The ids, in the order of `payloads`. With a `unique` value there is one, perhaps an older run's."""
+    if request.unique is None or not payloads:
+        return writer.add_requested(tx, request, payloads)
     while True:
         owner = unique.find_owner(tx, request.job, request.unique)
         if owner.twin:
@@ -23,7 +23,7 @@ def enqueue(tx: Transaction, request: Request, arguments: Sequence[str | None]) 
                 # The twin stands in for this call, so it must see what the caller has yet to commit.
                 writer.lock_in_state(tx, owner.twin, Lock.SHARE)
             return [owner.twin.id]
-        ids = writer.add_requested(tx, request, arguments)
+        ids = writer.add_requested(tx, request, payloads)
         if unique.take(tx, request.job, request.unique, ids[0], owner):
             return ids
         writer.delete(tx, [*read_runs(tx, ids).values()])

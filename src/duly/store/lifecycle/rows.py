@@ -36,15 +36,16 @@ class RunRow(Value, frozen=True):
     due: float
     start_by: float | None
     kwargs: str | None
+    meta: str | None
     log: str | None
     attempts_before_retry: int
     losses: int
     # While the run is claimed, the rest are the claim's.
-    state: State
     attempt: int
+    started: float | None
+    state: State
     process: str | None
     token: int | None
-    started: float | None
     finished: float | None
 
     @property
@@ -52,7 +53,7 @@ class RunRow(Value, frozen=True):
         return Period(self.tick_at, self.since, self.ticks, self.to_next)
 
 
-UNCLAIMED_COLUMNS = ", ".join(fields_of(RunRow)[: fields_of(RunRow).index("state")])
+UNCLAIMED_COLUMNS = ", ".join(fields_of(RunRow)[: fields_of(RunRow).index("attempt")])
 
 
 def read_runs(tx: Transaction, ids: Iterable[int]) -> dict[int, RunRow]:
@@ -89,6 +90,14 @@ def read_kwargs(text: str | None) -> dict[str, Any]:
     if not isinstance(kwargs, dict):
         raise DamagedRow("the stored arguments cannot be read: they are not a JSON object")
     return kwargs
+
+
+def read_or_empty(text: str | None) -> dict[str, Any]:
+    """For showing a run. Its attempt reports any damage."""
+    try:
+        return read_kwargs(text)
+    except DamagedRow:
+        return {}
 
 
 def _read_log(text: str | None) -> list[Attempt]:
@@ -134,10 +143,6 @@ def to_run(row: RunRow, waiting_for: str | None = None) -> Run:
     is_in_log = attempts and attempts[-1].number == row.attempt
     if state == "succeeded" and started and finished and not is_in_log:
         attempts.append(Attempt(row.attempt, started, finished, row.process))
-    try:
-        kwargs = read_kwargs(row.kwargs)
-    except DamagedRow:  # Its attempt says so.
-        kwargs = {}
     return Run(
         id=row.id,
         name=row.name,
@@ -153,7 +158,8 @@ def to_run(row: RunRow, waiting_for: str | None = None) -> Run:
         started_at=started,
         finished_at=finished,
         attempts=tuple(attempts),
-        kwargs=kwargs,
+        kwargs=read_or_empty(row.kwargs),
+        meta=read_or_empty(row.meta),
         queue=row.queue,
         priority=row.priority,
         process=row.process,

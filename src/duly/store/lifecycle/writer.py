@@ -1,7 +1,6 @@
 """The only code that changes a run's state. It keeps the queue and the claims in step with `duly_runs`."""
 
 from collections.abc import Sequence
-from itertools import starmap
 
 from duly.errors import LeaseLost
 from duly.periods import Period
@@ -27,8 +26,11 @@ class Request(Value, frozen=True):
     unique: str | None = None
 
 
-class _Arguments(Value, frozen=True):
+class Payload(Value, frozen=True):
+    """What one enqueued run is given, as JSON."""
+
     kwargs: str | None
+    meta: str | None = None
 
 
 class ScheduledRun(Value, frozen=True):
@@ -65,14 +67,14 @@ VALUES (:app, :now, :schedule_id, :job, :name, :origin, :state, :takes_turn, :qu
         COALESCE(:kwargs, (SELECT kwargs FROM duly_schedules WHERE id = :schedule_id)))"""
 
 _ADD_REQUESTED = """
-INSERT INTO duly_runs (app, created, job, name, origin, state, queue, priority, unique_key, kwargs, ticks,
-                       due, tick_at, since)
-VALUES (:app, :now, :job, :job, 'enqueue', 'queued', :queue, :priority, :unique, :kwargs, 0,
+INSERT INTO duly_runs (app, created, job, name, origin, state, queue, priority, unique_key, kwargs, meta,
+                       ticks, due, tick_at, since)
+VALUES (:app, :now, :job, :job, 'enqueue', 'queued', :queue, :priority, :unique, :kwargs, :meta, 0,
         COALESCE(:at, :now + :delay), COALESCE(:at, :now + :delay), COALESCE(:at, :now + :delay))"""
 
 
-def add_requested(tx: Transaction, request: Request, arguments: Sequence[str | None]) -> list[int]:
-    return tx.insert_runs(_ADD_REQUESTED, [*map(_Arguments, arguments)], **as_dict(request))
+def add_requested(tx: Transaction, request: Request, payloads: Sequence[Payload]) -> list[int]:
+    return tx.insert_runs(_ADD_REQUESTED, payloads, **as_dict(request))
 
 
 def add_scheduled(tx: Transaction, runs: Sequence[ScheduledRun]) -> list[int]:
@@ -86,9 +88,9 @@ def add_for_periods(tx: Transaction, like: ScheduledRun, periods: Sequence[Perio
 
 
 def claim(tx: Transaction, takes: Sequence[Take], process: str, token: int) -> list[RunRow]:
-    columns = f"""{UNCLAIMED_COLUMNS}, 'running', attempt + 1, CAST(:process AS text), CAST(:token AS bigint),
-                  :now, finished"""
-    return [*starmap(RunRow, tx.claim(takes, columns, process, token))]
+    found = tx.claim(takes, f"{UNCLAIMED_COLUMNS}, attempt + 1, :now", process, token)
+    the_claims = (State.RUNNING, process, token, None)
+    return [RunRow(*(row + the_claims)) for row in found]
 
 
 def complete(tx: Transaction, run_id: int, token: int) -> None:

@@ -20,7 +20,7 @@ from duly.store.schedules.rows import COLUMNS, SET_POSITION, ScheduleRow, positi
 from duly.store.schedules.turns import Turns
 from duly.values import Value, replace
 
-BATCH = 500
+BATCH = 1000
 # What one transaction may add, so that catching up never keeps the database from other work for long.
 _MOST_RUNS = 2000
 _MOST_ARGUMENT_BYTES = 16_000_000

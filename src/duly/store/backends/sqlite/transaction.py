@@ -110,7 +110,7 @@ class SQLiteTransaction(Transaction):
     def insert_runs(self, insert: str, rows: Sequence[Value], /, **parameters: Any) -> list[int]:
         if not self.insert_each(insert, rows, **parameters):
             return []
-        [(last,)] = self.run("SELECT last_insert_rowid()")
+        [(last,)] = self.run_as_written("SELECT last_insert_rowid()")
         first = last - len(rows) + 1
         self.run(
             """INSERT INTO duly_queue SELECT app, job, queue, priority, suspect_group, due, id FROM duly_runs

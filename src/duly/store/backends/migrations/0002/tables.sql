@@ -96,6 +96,7 @@ CREATE TABLE duly_runs (
     zone TEXT,
     unique_key $name,
     kwargs TEXT,
+    meta TEXT,
     log TEXT -- JSON: the attempts that left an error or output
 );
 
