@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from duly import Retry, Schedule, policy
 from duly.options import Options
-from duly.periods import Position
+from duly.periods import Period, Position
 from duly.policy import Turn
 
 TEN = Schedule("*/10 * * * * *")
@@ -46,6 +46,16 @@ def test_what_a_backfill_covers_is_left_out():
     plan = policy.plan(TEN, Options(), position, 150, Turn.FREE)
     assert spans(*plan.runs) == [(100, 110, 1), (130, 150, 2)]
     assert plan.position == Position(150, 150)
+
+
+def test_the_periods_of_two_dropped_runs_are_both_passed_on():
+    position = Position(160, 160)
+    for dropped in (Period(140, 110, 3), Period(160, 150, 1)):
+        position, _ = policy.pass_on(dropped, position, None)
+    assert spans(*policy.plan(TEN, Options(), position, 170, Turn.FREE).runs) == [
+        (110, 140, 3),
+        (150, 170, 2),
+    ]
 
 
 def test_a_long_catch_up_is_planned_in_parts():

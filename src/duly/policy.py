@@ -210,8 +210,11 @@ def pass_on(dropped: Period, position: Position, heir: Period | None) -> tuple[P
     """
     if heir is not None:
         return position, heir._replace(since=dropped.since, ticks=heir.ticks + dropped.ticks)
-    if position.since is None or position.since < dropped.at:  # The schedule has started afresh.
+    if position.since is None:  # The schedule has started afresh.
         return position, None
+    if position.since < dropped.at:  # An earlier period is already being passed on.
+        left = (part for span in position.covered for part in without(span, [(dropped.since, dropped.at)]))
+        return position._replace(covered=tuple(left)), None
     covered = merged([*position.covered, (dropped.at, position.since)])
     return position._replace(since=dropped.since, covered=covered), None
 

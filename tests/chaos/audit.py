@@ -1,9 +1,11 @@
 """Checks the promises against what the handlers themselves reported."""
 
+import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
 
+from duly import DatabaseError
 from tests.support.databases import sql
 
 
@@ -27,6 +29,34 @@ def calls_from(reports):
         else:
             unfinished.pop((pid, identity)).ended = when
     return calls
+
+
+class Liveness:
+    """Every unfinished run is under way in a live process, or says why it waits."""
+
+    PATIENCE = 45  # seconds: no fault lasts as long
+
+    def __init__(self, app):
+        self._app = app
+        self._since = {}  # by run and attempt
+        self.problems = set()
+
+    def look(self):
+        try:
+            runs = [*self._app.runs(state="running", limit=1000), *self._app.runs(state="queued", limit=1000)]
+        except DatabaseError:
+            return
+        now = time.monotonic()
+        self._since = {(run.id, run.attempt): self._since.get((run.id, run.attempt), now) for run in runs}
+        for run in runs:
+            if run.state == "queued" and not run.waiting_for:
+                self.problems.add(f"silent: run {run.id} of {run.name} waits, and gives no reason")
+            if (
+                run.state == "running"
+                and not run.waiting_for
+                and now - self._since[run.id, run.attempt] > self.PATIENCE
+            ):
+                self.problems.add(f"silent: run {run.id} of {run.name} does not end, and gives no reason")
 
 
 def audit(url, calls, every_second, first, last, freezes):
@@ -55,6 +85,9 @@ def audit(url, calls, every_second, first, last, freezes):
         if rows[key] != 1:
             yield f"not exactly once: {key} has {rows[key]} rows"
     for name, state in sql(
-        url, f"SELECT name, state FROM duly_runs WHERE tick_at <= {last} AND state <> 'succeeded'"
+        url,
+        url,
+        f"""SELECT name, state FROM duly_runs
+            WHERE tick_at <= {last} AND state <> 'succeeded' AND job <> 'poison'""",
     ):
         yield f"unfinished: a run of {name} is {state}"

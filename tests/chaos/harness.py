@@ -16,7 +16,7 @@ from threading import Thread
 
 import psutil
 
-from tests.chaos.audit import audit, calls_from
+from tests.chaos.audit import Liveness, audit, calls_from
 from tests.chaos.proxy import Proxy
 from tests.chaos.worker import LEASE, build
 from tests.support.databases import connect, sql
@@ -51,7 +51,12 @@ class Chaos(ExitStack):
         self.callback(lambda: [self.end(worker, signal.SIGKILL) for worker in self.workers[:]])
 
     def spawn(self, release=1, clock_error=0):
-        settings = {"url": self.wired_url, "release": release, "clock_error": clock_error}
+        settings = {
+            "url": self.url,
+            "wired_url": self.wired_url,
+            "release": release,
+            "clock_error": clock_error,
+        }
         command = [
             sys.executable,
             "-m",
@@ -142,8 +147,48 @@ class Chaos(ExitStack):
 
     def hold_lock(self):
         with closing(connect(self.url)) as connection:
-            connection.execute("LOCK duly_runs" if self.server else "BEGIN EXCLUSIVE")
+            connection.execute("LOCK duly.duly_runs" if self.server else "BEGIN EXCLUSIVE")
             time.sleep(LEASE * 1.5)
+
+    def leave_transaction_open(self):
+        """A user's own, which has changed a schedule and enqueued a run."""
+        with closing(connect(self.url)) as connection:
+            self.client.light.using(connection=connection).schedule(0, "@daily")
+            self.client.ledger.using(connection=connection, unique="open").enqueue()
+            time.sleep(LEASE * 1.5)
+
+    def crash_loop(self):
+        """No process lives for as long as a lease."""
+        for _ in range(3):
+            for worker in self.workers[:]:
+                self.end(worker, signal.SIGKILL)
+            self.joined(self.spawn())
+            time.sleep(LEASE / 4)
+        self.joined(*(self.spawn() for _ in range(WORKERS - 1)))
+
+    def poison(self):
+        """A run kills each process that starts it, until it has no attempts left."""
+
+        def has_failed():
+            for worker in self.workers[:]:
+                if worker.poll() == -signal.SIGKILL:
+                    self.workers.remove(worker)
+                    self.spawn()
+            return self.client.app.get_run(run_id).state == "failed"
+
+        run_id = self.client.poison.enqueue()
+        wait_until(has_failed, 120, 0.1)
+        self.joined(*self.workers)
+
+    def silence_connections(self):
+        self.proxy.silence_connections()
+        time.sleep(LEASE * 1.5)
+
+    def change_isolation(self):
+        level = self.random.choice(["repeatable read", "serializable"])
+        name = self.url.rpartition("/")[2]
+        self.server.execute(f"ALTER DATABASE {name} SET default_transaction_isolation = '{level}'")
+        self.proxy.drop_connections()
 
     def crash_server(self):
         self.server.crash()
@@ -153,9 +198,18 @@ class Chaos(ExitStack):
         self.proxy.drop_connections()
 
     def faults(self):
-        found = [self.kill, self.terminate, self.wrong_clock, self.freeze, self.all_down]
+        found = [self.kill, self.terminate, self.freeze, self.all_down]
         found += [self.deploy_and_roll_back, self.lose_commit_replies, self.fill_disk, self.hold_lock]
-        return found + ([self.crash_server, self.drop_connections] if self.server else [])
+        found += [self.leave_transaction_open, self.crash_loop, self.poison]
+        if self.server:
+            found += [
+                self.crash_server,
+                self.drop_connections,
+                self.silence_connections,
+                self.change_isolation,
+            ]
+            found += [self.wrong_clock]  # SQLite's processes share one machine, and so one clock.
+        return found
 
     def run(self, schedules, faults=None, runs=0):
         """Gives the broken promises, and figures. By default each kind of fault strikes once."""
@@ -164,8 +218,15 @@ class Chaos(ExitStack):
         for worker in self.workers[WORKERS:]:
             self.end(worker, signal.SIGTERM)
         client, names = build(self.url), []
+        self.client, liveness = client, Liveness(client.app)
         self.callback(client.app.disconnect)
-        for job, number in ((client.light, schedules - schedules // 10), (client.ledger, schedules // 10)):
+        tenth = schedules // 10
+        shares = {
+            client.light: schedules - tenth,
+            client.ledger: tenth,
+            client.hurried: 2 if self.server else 0,
+        }
+        for job, number in shares.items():
             job.schedule_many((index, "* * * * * *", None) for index in range(number))
             names += [f"{job.name}/{index}" for index in range(number)]
         first = int(time.time()) + 1
@@ -177,19 +238,25 @@ class Chaos(ExitStack):
             client.ledger.enqueue()
             self.log.write(f"--- {fault.__name__}\n".encode())
             fault()
+            liveness.look()
         time.sleep(max(0, first + max(3, runs / schedules) - time.time()))
         last = int(time.time())
         behind = f"""SELECT 1 FROM duly_schedules WHERE spec = '* * * * * *' AND cursor_at < {last}
-                     UNION ALL SELECT 1 FROM duly_runs WHERE state <> 'succeeded' AND tick_at <= {last}"""
+                     UNION ALL SELECT 1 FROM duly_runs WHERE state <> 'succeeded' AND tick_at <= {last}
+                     AND job <> 'poison'"""
         with suppress(AssertionError):  # The audit says what is missing.
-            wait_until(lambda: not sql(self.url, behind), 2 if self.sabotage else 120, 0.5)
+            wait_until(lambda: liveness.look() or not sql(self.url, behind), 2 if self.sabotage else 120, 0.5)
         for worker in self.workers[:]:
             self.end(worker, signal.SIGTERM)
         for reader in self.readers:
             reader.join()
 
         calls = calls_from(map(json.loads, self.reports))
-        problems = [*self.complaints, *audit(self.url, calls, names, first, last, self.freezes)]
+        problems = [
+            *self.complaints,
+            *liveness.problems,
+            *audit(self.url, calls, names, first, last, self.freezes),
+        ]
         [(enqueued, taken_over)] = sql(
             self.url, "SELECT COUNT(*), COUNT(CASE WHEN log LIKE '%its lease%' THEN 1 END) FROM duly_runs"
         )

@@ -18,6 +18,7 @@ def test_the_promises_hold_through_every_kind_of_fault(kind, tmp_path):
         ("lose", {"lost"}),
         ("double", {"enqueued twice"}),
         ("overlap", {"overlap"}),
+        ("strand", {"unfinished"}),
         ("incomplete", {"not exactly once"}),
     ],
 )

@@ -148,7 +148,9 @@ def test_a_user_with_the_documented_rights_needs_no_more(postgres_url):
 
 @pytest.fixture
 def old_source(tmp_path):
-    archive = subprocess.run(["git", "archive", FIRST_COMMIT, "src"], cwd=FOLDER.parents[1], capture_output=True)
+    archive = subprocess.run(
+        ["git", "archive", FIRST_COMMIT, "src"], cwd=FOLDER.parents[1], capture_output=True
+    )
     if archive.returncode:
         pytest.skip("this checkout does not have the history of 0.1.0")
     with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:

@@ -18,16 +18,19 @@ def grow(url):
     sql(
         url,
         f"""INSERT INTO duly_schedules (app, name, job, stored, spec, cursor_at, wake)
-            SELECT 'test', 'report/far-' || n, 'report', 1, '@yearly', {now}, {later}
-            FROM generate_series(1, {BALLAST}) n""",
-    )
-    sql(
-        url,
-        f"""INSERT INTO duly_runs (app, job, name, origin, state, lane, priority, created, due, tick_at,
-                                   since, ticks, schedule_id)
-            SELECT 'test', 'report', 'report', 'tick', state, 'default', 0, {now}, {later}, 0, 0, 0, -n
-            FROM generate_series(1, {BALLAST}) n,
-                 unnest(ARRAY['succeeded', 'failed', 'delayed', 'held']) state""",
+            SELECT 'test', 'report/far-' || n, 'report', TRUE, '@yearly', {now}, {later}
+            FROM generate_series(1, {BALLAST}) n;
+            WITH added AS (
+                INSERT INTO duly_runs (app, job, name, origin, state, queue, priority, created, due, tick_at,
+                                       since, ticks, schedule_id)
+                SELECT 'test', 'report', 'report', 'tick', state, 'default', 0, {now}, {later}, 0, 0, 0, -n
+                FROM generate_series(1, {BALLAST}) n,
+                     unnest(ARRAY['succeeded', 'failed', 'queued', 'waiting_turn']) state RETURNING *
+            ), queued AS (
+                INSERT INTO duly_queue SELECT app, job, queue, priority, 0, due, id FROM added
+                WHERE state = 'queued'
+            )
+            INSERT INTO duly_unique SELECT app, job, 'far-' || id, id FROM added""",
     )
 
 
@@ -54,11 +57,13 @@ def test_work_does_not_grow_with_the_tables(postgres_url, statistics, batch):
         cluster.advance(MINUTE)
         assert app.get_run(waiting).state == "succeeded"
         assert app.runs(state="running") == []
+        app.pause("report/1" if turn % 2 else "report/0")
+        app.resume("report/1" if turn % 2 else "report/0")
         report.unschedule(turn % 2)
 
     with Cluster(postgres_url) as cluster:
         cluster.start(app)
-        for table in ("duly_runs", "duly_schedules"):
+        for table in ("duly_runs", "duly_schedules", "duly_queue", "duly_unique"):
             sql(postgres_url, f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
         if statistics == "of small tables":
             everything(cluster, 0)
@@ -84,7 +89,8 @@ def test_sqlite_reads_no_history_that_it_was_not_asked_for(sqlite_url):
         quiet.schedule("one", "* * * * *")
         busy.enqueue_many([{}] * 5 * BALLAST)
         sql(sqlite_url, "UPDATE duly_runs SET state = 'succeeded', started = due, finished = due")
-        connection = app._blueprint.client.database._connection
+        sql(sqlite_url, "DELETE FROM duly_queue")
+        connection = app._client.database._file.connection(create=False)
         connection.set_progress_handler(lambda: instructions.append(1000), 1000)
         app.schedules()
         app.stats()

@@ -80,15 +80,16 @@ def _not_among_newest(tx: Transaction, rows: list[_Row]) -> list[_Row]:
             ),
         )
     )
-    removed = {
-        i
-        for i, gone in tx.run("SELECT id, removed FROM duly_schedules WHERE id IN :ids", ids=schedules)
-        if gone
-    }
+    found = tx.run("SELECT id, removed, turn_run_id FROM duly_schedules WHERE id IN :ids", ids=schedules)
+    removed = {schedule_id for schedule_id, is_removed, _ in found if is_removed}
+    with_turn = {
+        run_id for _, _, run_id in found
+    }  # If it was dropped, the ticker has yet to pass its period on.
     return [
         row
         for row in rows
-        if row.schedule_id in removed or row.id < first_kept.get(row.schedule_id or row.job, 0)
+        if (row.schedule_id in removed or row.id < first_kept.get(row.schedule_id or row.job, 0))
+        and not (row.state == State.MISSED and row.id in with_turn)
     ]
 
 
