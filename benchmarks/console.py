@@ -84,7 +84,7 @@ def fill(url: str) -> None:
     sql(
         url,
         f"""WITH RECURSIVE numbers (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {RUNS})
-            INSERT INTO duly_runs (schedule_id, app, job, name, kwargs, lane, origin, priority, ticks,
+            INSERT INTO duly_runs (schedule_id, app, job, name, kwargs, queue, origin, priority, ticks,
                                    attempt, state, log, tick_at, since, created, due, started, finished)
             SELECT s.id, s.app, s.job, s.name, s.kwargs, 'default', 'tick', 0, 1, 1,
                    CASE n % 101 WHEN 0 THEN 'failed' WHEN 1 THEN 'missed' ELSE 'succeeded' END,

@@ -68,8 +68,13 @@ def row(
     target: float | None = None,
     *,
     most: float | None = None,
+    least: float | None = None,
+    shown: bool = True,
 ) -> dict:
-    """`target` is the ratio to the best peer, and `most` the figure to stay under."""
+    """`target` is the ratio to the best peer, and `most` and `least` are bounds on duly's own figure.
+
+    A row that is not `shown` is only printed: it helps us to tune duly, but nobody would choose by it.
+    """
     peers = dict(values) if isinstance(values, dict) else {"duly": values}
     return {
         "work": work,
@@ -79,6 +84,8 @@ def row(
         "higher_is_better": unit.endswith("/s"),
         "target": target,
         "most": most,
+        "least": least,
+        "shown": shown,
     }
 
 

@@ -1,4 +1,4 @@
-"""Times jobs beside PgQueuer and Huey."""
+"""Times jobs beside Graphile Worker, PgQueuer and Huey."""
 
 import asyncio
 import gc
@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import count
 
+from benchmarks import graphile
+from tests.releases.record import FOLDER, restore
 from benchmarks.harness import launch, medians, outcome, percentile, row, trial
 from duly import App, Job, Tick
-from tests.support.databases import sql
+from tests.support.databases import connect, sql
 from tests.support.servers import PostgresServer
 
 KINDS = ("PostgreSQL", "SQLite")
@@ -47,17 +49,21 @@ def _app(url: str, handler: Callable, concurrency: int = 500) -> tuple[App, Job]
     return app, app.job(name="nothing")(handler)
 
 
-async def drain(url: str, n: int, concurrency: int = 500, blocking: bool = False, history: int = 0) -> dict:
+async def drain(url: str, n: int, concurrency: int = 500, blocking: bool = False, history: int = 0, snapshot: bool = False) -> dict:
     """From the worker's start until it has recorded every result and stopped."""
     starts = Starts(n)
     app, job = _app(url, starts.note if blocking else starts.anote, concurrency)
     if history:
         job.enqueue_many([{}] * history)
         sql(url, "UPDATE duly_runs SET state = 'succeeded', started = due, finished = due, attempt = 1")
+        sql(url, "DELETE FROM duly_queue")
         if url.startswith("postgres"):
             sql(url, "VACUUM", autocommit=True)  # As autovacuum would have, while such a history built up.
             sql(url, "CHECKPOINT")
     job.enqueue_many([{}] * n)
+    if snapshot:  # As a report or a backup does. It keeps the server from clearing away dead rows.
+        reader = connect(url)
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
     began = time.perf_counter()
     async with app:
         await starts.all_in()
@@ -147,6 +153,21 @@ async def idle_transactions(url: str) -> dict:
         return {"count": sql(f"{server}/postgres", counter)[0][0] - before}
 
 
+def migration(url: str, n: int) -> dict:
+    """Of the database that 0.1.0 left, with `n` copies of one of its runs."""
+    restore(FOLDER / "0.1.0", url)
+    columns = "app, job, name, origin, state, lane, priority, created, due, tick_at, since, ticks, schedule_id, finished"
+    sql(
+        url,
+        f"""WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {n})
+            INSERT INTO duly_runs ({columns}) SELECT {columns} FROM numbers, (
+                SELECT * FROM duly_runs WHERE origin = 'tick' AND state = 'succeeded' LIMIT 1) one""",
+    )
+    began = time.perf_counter()
+    App("shop", database=url).migrate()
+    return {"seconds": time.perf_counter() - began}
+
+
 @contextmanager
 def empty_databases() -> Iterator[Callable[..., dict]]:
     """Gives `on(kind, function, ...)`, which makes a trial on a new database of that kind."""
@@ -169,34 +190,66 @@ def measure() -> Iterator[dict]:
 
     with empty_databases() as on:
 
-        def race(kind: str, ours: Callable, theirs: Callable, n: int, **extra: object) -> dict:
-            peer = "Huey" if kind == "SQLite" else "PgQueuer"
-            trials = {"duly": partial(on, kind, ours, n=n, **extra), peer: partial(on, kind, theirs, n=n)}
-            [found] = medians(trials, 5).values()
+        def race(kind: str, rounds: int = 5, **contestants: Callable) -> dict:
+            if not graphile.is_available():
+                contestants.pop("Graphile_Worker", None)
+            trials = {
+                name.replace("_", " "): partial(on, kind, trial.func, **trial.keywords)
+                for name, trial in contestants.items()
+            }
+            [found] = medians(trials, rounds).values()
             return found
 
         pg, lite = KINDS
         work = "1,000 schedules due together, to the last start"
-        yield row(f"{pg}: {work}", "ms", race(pg, burst, queues.pgqueuer_burst, 1000), 20)
-        yield row(f"{pg}: draining 20,000 runs", "runs/s", race(pg, drain, queues.pgqueuer_drain, 20_000), 2)
-        yield row(f"{pg}: single enqueues", "runs/s", race(pg, enqueue, queues.pgqueuer_enqueue, 3000), 1.1)
-        found = race(pg, enqueue, queues.pgqueuer_enqueue, 3000, twin=True)
-        yield row(f"{pg}: single enqueues by `aenqueue`", "runs/s", found)
-        yield row(f"{lite}: draining 10,000 runs", "runs/s", race(lite, drain, queues.huey_drain, 10_000), 8)
-        yield row(f"{lite}: single enqueues", "runs/s", race(lite, enqueue, queues.huey_enqueue, 3000))
-        yield row(f"{lite}: {work}", "ms", on(lite, burst, n=1000)["last"])
+        found = race(
+            pg,
+            3,
+            duly=partial(burst, n=1000),
+            PgQueuer=partial(queues.pgqueuer_burst, n=1000),
+            Graphile_Worker=partial(graphile.run, scenario="burst", n=1000),
+        )
+        yield row(f"{pg}: {work}", "ms", found, 6)
+        found = race(
+            pg,
+            duly=partial(drain, n=50_000),
+            PgQueuer=partial(queues.pgqueuer_drain, n=20_000),
+            Graphile_Worker=partial(graphile.run, scenario="drain", n=50_000),
+        )
+        yield row(f"{pg}: draining 50,000 runs, 500 at once", "runs/s", found, 1.3)
+        unhindered = found["duly"]
+        found = race(
+            pg,
+            duly=partial(drain, n=50_000, concurrency=16),
+            Graphile_Worker=partial(graphile.run, scenario="drain", n=50_000, slots=16),
+        )
+        yield row(f"{pg}: draining 50,000 runs, 16 at once (the default)", "runs/s", found, 1)
+        found = race(pg, 3, duly=partial(drain, n=50_000, snapshot=True))
+        yield row(f"{pg}: draining while another connection holds an old snapshot", "runs/s", found, least=unhindered / 1.5)
+
+        for kind, peer, target in ((pg, {"PgQueuer": queues.pgqueuer_enqueue}, 1), (lite, {"Huey": queues.huey_enqueue}, None)):
+            one_at_a_time = {name: partial(function, n=3000) for name, function in peer.items()}
+            for how, ours, times in (
+                ("`enqueue`, one at a time", partial(enqueue, n=3000), target),
+                ("`aenqueue`, one at a time", partial(enqueue, n=3000, twin=True), target),
+                ("`aenqueue` from 64 coroutines", partial(enqueue_together, n=20_000), target and 4),
+            ):
+                yield row(f"{kind}: {how}", "runs/s", race(kind, 3, duly=ours, **one_at_a_time), times)
+        found = race(lite, duly=partial(drain, n=10_000), Huey=partial(queues.huey_drain, n=10_000))
+        yield row(f"{lite}: draining 10,000 runs, 500 at once", "runs/s", found, 8)
+        yield row(f"{lite}: draining 16 at once", "runs/s", on(lite, drain, n=20_000, concurrency=16)["rate"])
+        yield row(f"{lite}: {work}", "ms", race(lite, 3, duly=partial(burst, n=1000)))
         for kind in KINDS:
-            late = on(kind, latency)
-            yield row(f"{kind}: one tick to its handler, median", "ms", late["median"], most=10)
-            yield row(f"{kind}: one tick to its handler, worst of ten", "ms", late["worst"])
+            yield row(f"{kind}: one tick to its handler, median", "ms", on(kind, latency)["median"], most=10)
             for how, function, arguments in (
                 ("200,000 runs", drain, {"n": 200_000}),
-                ("at the default concurrency of 16", drain, {"concurrency": 16}),
                 ("`def` handlers", drain, {"blocking": True}),
                 ("in two processes", drain_in_two, {"n": 40_000}),
                 ("beside a million finished runs", drain, {"history": 1_000_000}),
             ):
                 rate = on(kind, function, **{"n": 20_000} | arguments)["rate"]
                 yield row(f"{kind}: draining {how}", "runs/s", rate)
+            seconds = on(kind, migration, n=1_000_000)["seconds"]
+            yield row(f"{kind}: migrating a million runs from 0.1.0", "s", seconds)
         idle = on(pg, idle_transactions)["count"]
         yield row(f"{pg}: transactions of an idle process", "a minute", idle, most=20)

@@ -19,10 +19,12 @@ def cells(result: dict) -> list[str]:
     peers = sorted(result["peers"].items(), key=lambda peer: peer[1], reverse=rising)
     ratio = (ours / peers[0][1] if rising else peers[0][1] / ours) if peers else None
     target = ""
-    if result["target"]:
+    if result["target"] and ratio:
         target = f"{result['target']:g}{'' if ratio >= result['target'] else ', missed'}"
     elif result["most"]:
         target = f"under {figure(result['most'])}{'' if ours < result['most'] else ', missed'}"
+    elif result["least"]:
+        target = f"over {figure(result['least'])}{'' if ours >= result['least'] else ', missed'}"
     return [
         result["work"],
         f"{figure(ours)} {result['unit']}".strip(),
@@ -33,7 +35,9 @@ def cells(result: dict) -> list[str]:
 
 
 def write_table(suite: str, results: list[dict]) -> None:
-    lines = [["Work", "duly", "Peers", "Times the best", "Target"], *map(cells, results)]
+    if not (shown := [cells(result)[:-1] for result in results if result["shown"]]):
+        return
+    lines = [["Work", "duly", "Peers", "Times the best"], *shown]
     columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
     head, *body = (f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
     table = "\n".join([head, "|---" * len(columns) + "|", *body])
@@ -46,14 +50,15 @@ def draw_chart() -> None:
     """From the page, so that it is whole after a run of only some suites."""
     from matplotlib import pyplot
 
-    targeted = r"^\| ([^|]+) \|[^|]+\|[^|]+\| ([\d.]+) \| ([\d.]+)(?:, missed)? \|$"
-    found = re.findall(targeted, PAGE.read_text(encoding="utf-8"), re.MULTILINE)
-    works, ratios, targets = zip(*((w, float(r), float(t)) for w, r, t in reversed(found)), strict=True)
-    picture, axes = pyplot.subplots(figsize=(9, 0.3 * len(works) + 1), layout="constrained")
-    bars = axes.barh(works, ratios, color="#a5b4fc", label="duly")
-    axes.bar_label(bars, [figure(ratio) for ratio in ratios], label_type="edge", padding=6)
-    axes.scatter(targets, works, marker="|", s=200, color="#312e81", label="target", zorder=3)
-    axes.set(xlabel="Times better than the best peer")
+    compared = r"^\| ([^|]+) \|[^|]+\|[^|]+\| ([\d.,]+) \|$"
+    found = re.findall(compared, PAGE.read_text(encoding="utf-8"), re.MULTILINE)[::-1]
+    works = [work.replace("`", "") for work, _ in found]
+    ratios = [float(ratio.replace(",", "")) for _, ratio in found]
+    picture, axes = pyplot.subplots(figsize=(10, 0.26 * len(works) + 1), layout="constrained")
+    colours = ["#a5b4fc" if ratio >= 1 else "#fca5a5" for ratio in ratios]
+    bars = axes.barh(range(len(works)), [ratio - 1 for ratio in ratios], left=1, color=colours, tick_label=works)
+    axes.bar_label(bars, [figure(ratio) for ratio in ratios], label_type="edge", padding=4)
+    axes.axvline(1, color="#312e81", linewidth=1)
+    axes.set(xlabel="Times as good as the best peer", xscale="log", ymargin=0.01, xmargin=0.12)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="upper right", frameon=False)
     picture.savefig(CHART, dpi=110)

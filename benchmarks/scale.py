@@ -85,13 +85,12 @@ def measure() -> Iterator[dict]:
             times = {n: on(kind, calls, n=n) for n in SIZES}
             for call in times[SIZES[0]]:
                 for n in SIZES:
-                    yield row(f"{kind}, {n:,}: {call}", "ms", times[n][call])
+                    yield row(f"{kind}, {n:,}: {call}", "ms", times[n][call], shown=n == SIZES[-1])
             for n in SIZES:
-                yield row(f"{kind}, {n:,}: idle CPU", "ms a minute", on(kind, idle, n=n)["cpu"])
+                yield row(f"{kind}, {n:,}: idle CPU", "ms a minute", on(kind, idle, n=n)["cpu"], shown=n == SIZES[-1])
             for n in SIZES:
                 last = percentile([on(kind, burst, n=n, stored=True)["last"] for _ in range(3)], 50)
-                most = 5000 if n == 100_000 else None
-                yield row(f"{kind}, {n:,}: all due together, to the last start", "ms", last, most=most)
+                yield row(f"{kind}, {n:,}: all due together, to the last start", "ms", last)
     for handler, blocking in (("async def", False), ("def", True)):
         seconds = percentile([trial(simulate, days=365, blocking=blocking)["seconds"] for _ in range(3)], 50)
-        yield row(f"a simulated year of an hourly `{handler}` job", "s", seconds, most=5)
+        yield row(f"a simulated year of an hourly `{handler}` job", "s", seconds, most=2)

@@ -75,7 +75,7 @@ def measure() -> Iterator[dict]:
         processes = {kind: launch(soak, url=url) for kind, url in urls.items()}
         for kind, process in processes.items():
             found = outcome(process)
-            yield row(f"{kind}: runs made", "", found["runs"])
+            yield row(f"{kind}: runs made", "", found["runs"], shown=False)
             for name, unit in UNITS.items():
                 for minute in (4, MINUTES):
-                    yield row(f"{kind}: {name}, minute {minute}", unit, found["peaks"][minute - 1][name])
+                    yield row(f"{kind}: {name}, minute {minute}", unit, found["peaks"][minute - 1][name], shown=False)

@@ -8,8 +8,8 @@ from duly.cron import Cron, CronError
 if TYPE_CHECKING:
     from duly import testing as testing
     from duly.app import App, Job, run_scheduled_loop
-    from duly.errors import ConfigError, DatabaseError, GiveUp, LeaseLost, NotFound
-    from duly.options import Retry
+    from duly.errors import ConfigError, DatabaseError, GiveUp, LeaseLost, NotFound, RetryAfter, RunFailed
+    from duly.options import Limit, Retry
     from duly.records import Run
     from duly.runtime.calling.tick import Tick
     from duly.schedule import Schedule
@@ -23,9 +23,12 @@ __all__ = [
     "GiveUp",
     "Job",
     "LeaseLost",
+    "Limit",
     "NotFound",
     "Retry",
+    "RetryAfter",
     "Run",
+    "RunFailed",
     "Schedule",
     "Tick",
     "run_scheduled_loop",
@@ -41,6 +44,9 @@ _HOMES = {
     "LeaseLost": "duly.errors",
     "NotFound": "duly.errors",
     "Retry": "duly.options",
+    "Limit": "duly.options",
+    "RetryAfter": "duly.errors",
+    "RunFailed": "duly.errors",
     "Run": "duly.records",
     "Schedule": "duly.schedule",
     "Tick": "duly.runtime.calling.tick",

@@ -1,6 +1,8 @@
 """The exceptions that duly raises, apart from `CronError`."""
 
 from collections.abc import Iterable
+from datetime import timedelta
+from typing import Any
 
 
 class ConfigError(ValueError):
@@ -33,6 +35,25 @@ class LeaseLost(RuntimeError):
 
 class GiveUp(Exception):
     """A handler raises this to fail its run now, because another attempt would do no better."""
+
+
+class RetryAfter(Exception):
+    """A handler raises this to have its run started again after `duration`. It costs no attempt."""
+
+    def __init__(self, duration: float | timedelta) -> None:
+        super().__init__(duration)
+        seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+        if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds < 4e9:
+            raise ConfigError(f"RetryAfter needs seconds or a timedelta, of at most 100 years, not {duration!r}")
+        self.seconds = max(float(seconds), 0.0)  # A time from a server's reply may have passed already.
+
+
+class RunFailed(Exception):
+    """The run whose result was asked for has ended without success. `run` is its record."""
+
+    def __init__(self, message: str, run: Any = None) -> None:
+        super().__init__(message)
+        self.run = run
 
 
 class ScheduleError(Exception):

@@ -1,10 +1,12 @@
 """The options of a task or job, checked when it is declared."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from datetime import datetime, timedelta
-from typing import Any, Literal, TypedDict, TypeVar, get_args
+from functools import cached_property
+from typing import Any, Literal, Protocol, TypedDict, TypeVar, get_args
 
 from duly.errors import ConfigError, did_you_mean
 
@@ -17,6 +19,11 @@ T = TypeVar("T")
 LONGEST_NAME = 200
 LONGEST_DURATION = 100 * 366 * 86400
 LARGEST_NUMBER = 1_000_000_000
+_SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
+_SECONDS |= {"d": 86400, "day": 86400}
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?"
+_RATE = re.compile(rf"\s*({_NUMBER})\s*/\s*({_NUMBER})?\s*({'|'.join(_SECONDS)})\s*", re.IGNORECASE)
+_FASTEST, _SLOWEST = 100_000, 366 * 86400
 
 
 def seconds(option: str, value: object, *, zero: bool = True) -> float:
@@ -84,6 +91,53 @@ class Retry:
         object.__setattr__(self, "cap", seconds("cap", cap))
 
 
+@dataclass(frozen=True)
+class Limit:
+    """Across the cluster, at most `slots` runs at once, which start no faster than `rate`.
+
+    With `by`, each value of that argument has a limit of its own.
+    """
+
+    name: str
+    _: KW_ONLY
+    slots: int | None = None
+    rate: str | None = None
+    burst: int = 1
+    by: str | None = None
+
+    def __post_init__(self) -> None:
+        label("name", self.name)
+        whole("burst", self.burst, 1)
+        if self.slots is not None:
+            whole("slots", self.slots, 1)
+        if self.slots is None and self.rate is None:
+            raise ConfigError(f"limit `{self.name}` limits nothing; give it `slots`, `rate` or both")
+        if self.rate is None and self.burst != 1:
+            raise ConfigError(f"limit `{self.name}` has a `burst`, which needs a `rate`")
+        if self.by is not None and not (isinstance(self.by, str) and self.by.isidentifier()):
+            raise ConfigError(f"`by` must be the name of one of the job's parameters, not {self.by!r}")
+        if self.rate is not None and not 1 / _FASTEST <= self.interval <= _SLOWEST:
+            raise ConfigError(f"`rate` must be from one a year to {_FASTEST:,} a second, not {self.rate!r}")
+
+    @cached_property
+    def interval(self) -> float:
+        """The seconds between two starts."""
+        if self.rate is None:
+            return 0.0
+        found = _RATE.fullmatch(self.rate) if isinstance(self.rate, str) else None
+        if found is None or not float(found[1]):
+            raise ConfigError(
+                f'`rate` must be text such as "10/s", "600/m", "5/10s", "2/h" or "1000/d", not {self.rate!r}'
+            )
+        return float(found[2] or 1) * _SECONDS[found[3].lower()] / float(found[1])
+
+
+class Named(Protocol):
+    """A job."""
+
+    name: str
+
+
 class _SharedOptions(TypedDict, total=False):
     kwargs: Mapping[str, Any] | None
     overlap: Overlap
@@ -114,7 +168,9 @@ class JobOptions(_SharedOptions, total=False):
     name: str
     queue: str
     priority: int
-    limit: int | None
+    limit: int | Limit | Sequence[int | Limit] | None
+    after: Sequence[Named | str]
+    keep_result: bool
     if_interrupted: Interrupted
 
 
@@ -130,12 +186,33 @@ class Options:
     at_start: bool = False
     queue: str = "default"
     priority: int = 0
-    limit: int | None = None
+    limit: int | None = None  # in each process
+    limits: tuple[Limit, ...] = ()
+    after: tuple[str, ...] = ()
+    keep_result: bool = False
     if_interrupted: Interrupted = "rerun"
 
 
 _DEFAULTS = {"task": Options(), "job": Options(overlap="wait", retry=Retry())}
 _KEYWORDS = {"task": TaskOptions.__optional_keys__, "job": JobOptions.__optional_keys__}
+
+
+def _limits(given: object) -> tuple[int | None, tuple[Limit, ...]]:
+    """The number for each process, and the limits across the cluster."""
+    items = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    limits = tuple(dict.fromkeys(item for item in items if isinstance(item, Limit)))
+    others = [item for item in items if not isinstance(item, Limit)]
+    if wrong := [item for item in others if not isinstance(item, int)]:
+        raise ConfigError(f"`limit` must be a whole number, a Limit or a list of them, not {wrong[0]!r}")
+    return min((whole("limit", number, 1) for number in others), default=None), limits
+
+
+def _after(given: object) -> tuple[str, ...]:
+    items = given if isinstance(given, list | tuple) else [given]
+    names = [item if isinstance(item, str) else getattr(item, "name", None) for item in items]
+    if not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"`after` must be a list of jobs or their names, not {given!r}; a task cannot be awaited")
+    return tuple(dict.fromkeys(label("after", name) for name in names))
 
 
 def check_options(kind: Literal["task", "job"], given: Mapping[str, Any]) -> Options:
@@ -154,7 +231,8 @@ def check_options(kind: Literal["task", "job"], given: Mapping[str, Any]) -> Opt
     retry = given.get("retry", default.retry)
     if not isinstance(retry, Retry | None):
         raise ConfigError(f"`retry` must be None or a Retry, such as Retry(attempts=3), not {retry!r}")
-    max_delay, timeout, limit = given.get("max_delay"), given.get("timeout"), given.get("limit")
+    max_delay, timeout = given.get("max_delay"), given.get("timeout")
+    limit, limits = _limits(given.get("limit"))
     return Options(
         overlap=_choice("overlap", given.get("overlap", default.overlap), get_args(Overlap)),
         missed=_choice("missed", given.get("missed", default.missed), get_args(Missed)),
@@ -166,7 +244,10 @@ def check_options(kind: Literal["task", "job"], given: Mapping[str, Any]) -> Opt
         at_start=_choice("at_start", given.get("at_start", False), (True, False)),
         queue=label("queue", given.get("queue", default.queue)),
         priority=whole("priority", given.get("priority", 0)),
-        limit=None if limit is None else whole("limit", limit, 1),
+        limit=limit,
+        limits=limits,
+        after=_after(given.get("after", ())),
+        keep_result=_choice("keep_result", given.get("keep_result", False), (True, False)),
         if_interrupted=_choice(
             "if_interrupted", given.get("if_interrupted", default.if_interrupted), get_args(Interrupted)
         ),

@@ -12,6 +12,7 @@ class Ending(Enum):
     HANDED_BACK = auto()  # cut short by a clean stop, which costs no attempt
     NOT_STARTED = auto()  # the handler was not called
     TOO_LATE = auto()  # the handler was not called, because `max_delay` had passed
+    POSTPONED = auto()  # it raised `RetryAfter`, which costs no attempt
     LOST = auto()  # its process died
 
 
@@ -37,6 +38,7 @@ class Failure(Value, frozen=True):
     traceback: str | None = None
     retriable: bool = True
     chain: tuple[Raised, ...] = ()  # the exception, and then its causes
+    retry_after: float | None = None  # the seconds that a `RetryAfter` asks for
 
 
 class Outcome(Value, frozen=True):
@@ -45,3 +47,5 @@ class Outcome(Value, frozen=True):
     failure: Failure | None = None
     output: str | None = None
     called_complete: bool = False
+    result: str | None = None  # JSON, as is the next
+    progress: str | None = None

@@ -1,5 +1,7 @@
 """Spans of time, and how far a schedule has got. Times are seconds since the Unix epoch."""
 
+from bisect import bisect_right
+from operator import itemgetter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
@@ -57,10 +59,18 @@ def merged(spans: Iterable[Span]) -> tuple[Span, ...]:
 
 def without(span: Span, holes: Iterable[Span]) -> list[Span]:
     """The parts of `span` that are in none of `holes`."""
-    start, end = span
-    parts = []
-    for hole_start, hole_end in merged(holes):
-        if start < min(hole_start, end):
-            parts.append((start, min(hole_start, end)))
-        start = max(start, hole_end)
-    return [*parts, (start, end)] if start < end else parts
+    return all_without([span], holes)
+
+
+def all_without(spans: Iterable[Span], holes: Iterable[Span]) -> list[Span]:
+    ordered, parts = merged(holes), []
+    for start, end in spans:
+        for index in range(bisect_right(ordered, start, key=itemgetter(1)), len(ordered)):
+            if ordered[index][0] >= end:
+                break
+            if start < ordered[index][0]:
+                parts.append((start, ordered[index][0]))
+            start = ordered[index][1]
+        if start < end:
+            parts.append((start, end))
+    return parts

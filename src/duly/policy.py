@@ -17,6 +17,7 @@ from duly.periods import Backlog, Period, Position, Span, instant, merged, witho
 from duly.schedule import Schedule
 
 MOST_RUNS_PER_PLAN = 1000
+PLANNING_ERRORS = (ScheduleError, CronError, DamagedRow)
 RECHECK_BROKEN = 60  # Seconds until a schedule that could not be planned is tried again.
 
 
@@ -45,6 +46,11 @@ def _tick_before(schedule: Schedule, time: float) -> float:
     """The fire time before `time`. For the very first tick: the schedule's start, or a second earlier."""
     tick = schedule.prev_before(instant(time)) or schedule.start
     return tick.timestamp() if tick and tick.timestamp() < time else time - 1
+
+
+def last_tick_in(schedule: Schedule, since: float, until: float) -> float | None:
+    first = tick_after(schedule, since)
+    return None if first is None or first > until else _newest_tick(schedule, first, until)[0]
 
 
 def _period(schedule: Schedule, since: float, at: float, following: float | None = None) -> Period:
@@ -169,7 +175,7 @@ def _uncovered_parts(schedule: Schedule, period: Period, covered: Iterable[Span]
 
 def why_broken(error: Exception) -> tuple[str, float]:
     """For an error in planning: the reason to show, and the seconds until the next try."""
-    is_known = isinstance(error, ScheduleError | CronError | DamagedRow)
+    is_known = isinstance(error, PLANNING_ERRORS)
     reason = str(error) if is_known else f"duly has a bug, which this schedule brings out: {error!r}"
     return reason[:500].encode("ascii", "backslashreplace").decode(), getattr(error, "wait", RECHECK_BROKEN)
 
@@ -232,6 +238,24 @@ def after_backfill(position: Position, spans: Iterable[Span]) -> Position:
     start = min([position.cursor, *(backlog.cursor for backlog in position.backlog)])
     start = start if position.since is None else position.since
     return position._replace(covered=merged([*position.covered, *(s for s in spans if s[1] > start)]))
+
+
+def coming_spans(schedule: Schedule, position: Position) -> list[Span]:
+    """The time that the runs of ticks still to come will cover."""
+    start = min([position.cursor, *(backlog.cursor for backlog in position.backlog)])
+    has_more = tick_after(schedule, position.cursor) is not None
+    end = math.inf if has_more else max((backlog.until for backlog in position.backlog), default=-math.inf)
+    return without((start if position.since is None else position.since, end), position.covered)
+
+
+def gap_periods(schedule: Schedule, gap: Span) -> Iterator[Period]:
+    """Periods that cover exactly the gap. Its end may be a tick of an earlier definition."""
+    since, end = gap
+    for period in past_periods(schedule, since, end):
+        yield period._replace(since=since)
+        since = period.at
+    if since < end:
+        yield Period(end, since, 1)
 
 
 def past_periods(schedule: Schedule, start: float, end: float) -> Iterator[Period]:

@@ -34,6 +34,15 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
+class Progress:
+    """What a handler last passed to `tick.progress`."""
+
+    done: float
+    total: float | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Run:
     """The work for one tick, or for one `enqueue`. A task's runs are not stored, and have negative ids."""
 
@@ -59,11 +68,16 @@ class Run:
     waiting_for: str | None = None  # why it does not start or end, in words
     kind: Literal["task", "job"] = "job"
     meta: Mapping[str, Any] = field(default_factory=dict)
+    parent: int | None = None  # the id of the run whose child it is
+    result: Any = None  # with `keep_result`, what the handler returned
+    progress: Progress | None = None
+    output: str | None = None  # of the attempt that is under way, or else of the latest one
+    cancelled_because: str | None = None  # if duly cancelled it, and not an operator
 
     @property
     def error(self) -> str | None:
-        """The error of the latest attempt that has ended."""
-        return self.attempts[-1].error if self.attempts else None
+        """The error of the latest attempt that has ended, or why duly cancelled the run."""
+        return self.attempts[-1].error if self.attempts else self.cancelled_because
 
     @property
     def errors(self) -> list[str]:

@@ -86,7 +86,6 @@ def audit(url, calls, every_second, first, last, freezes):
             yield f"not exactly once: {key} has {rows[key]} rows"
     for name, state in sql(
         url,
-        url,
         f"""SELECT name, state FROM duly_runs
             WHERE tick_at <= {last} AND state <> 'succeeded' AND job <> 'poison'""",
     ):

@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from duly import App, Retry
+from tests.support.databases import sql
 from tests.support.servers import PostgresServer
 from tests.support.timing import DAY, HOUR, Cluster, at
 
@@ -61,6 +62,15 @@ def fill(url):
         cluster.stop(app)
         app.backfill("hourly", at(-2 * HOUR), at(0))
         return view(app)
+
+
+def restore(release, url):
+    """Gives what that release showed of the database."""
+    if url.startswith("sqlite"):
+        shutil.copy(release / "sqlite.db", url.removeprefix("sqlite:///"))
+        return json.loads((release / "sqlite.json").read_text())
+    sql(url, (release / "postgres.sql").read_text(encoding="utf-8"))
+    return json.loads((release / "postgres.json").read_text())
 
 
 def main():

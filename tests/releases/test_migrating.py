@@ -10,8 +10,8 @@ from io import BytesIO
 import pytest
 
 from duly import App, DatabaseError
-from tests.releases.record import FOLDER, declare, view
-from tests.releases.test_releases import as_far_as, restore
+from tests.releases.record import FOLDER, declare, restore, view
+from tests.releases.test_releases import as_far_as
 from tests.support.databases import connect, sql
 from tests.support.servers import ended, wait_until
 

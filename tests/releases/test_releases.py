@@ -5,18 +5,9 @@ import shutil
 
 import pytest
 
-from tests.releases.record import AGE, FOLDER, declare, view
+from tests.releases.record import AGE, FOLDER, declare, restore, view
 from tests.support.databases import sql
 from tests.support.timing import HOUR, Cluster, assert_tiles, offset
-
-
-def restore(release, url):
-    """Gives what that release showed of the database."""
-    if url.startswith("sqlite"):
-        shutil.copy(release / "sqlite.db", url.removeprefix("sqlite:///"))
-        return json.loads((release / "sqlite.json").read_text())
-    sql(url, (release / "postgres.sql").read_text(encoding="utf-8"))
-    return json.loads((release / "postgres.json").read_text())
 
 
 def as_far_as(old, new):

@@ -23,7 +23,7 @@ from duly.runtime.calling.handler import Handler
 from duly.schedule import Schedule
 from duly.store.lifecycle import reasons
 from duly.store.lifecycle.rows import read_kwargs
-from duly.store.schedules.ticking import schedule_of
+from duly.store.schedules.rows import schedule_of
 from duly.store.views import schedules, timeline
 from duly.store.views.schedules import Found, History, Page
 from duly.values import as_dict

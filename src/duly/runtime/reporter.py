@@ -10,7 +10,7 @@ from duly.store.lifecycle import reasons
 from duly.store.lifecycle.decide import Result, row_after
 from duly.store.lifecycle.recording import Recorded
 from duly.store.lifecycle.rows import RunRow, to_run
-from duly.store.lifecycle.states import State
+from duly.store.lifecycle.states import READY, State
 from duly.store.schedules.electing import Elected
 from duly.store.schedules.ticking import Ticked
 
@@ -34,6 +34,11 @@ class Reporter:
         then = "; it is handed back" if run.state == "queued" else ""
         log.warning("%s was cut short by the stop (%s)%s", run.name, at, then, extra=extra)
 
+    def postponed(self, run: Run) -> None:
+        at, extra = _describe(run)
+        log.info("%s asked to start again at %s (%s)", run.name, reasons.clock(run.due_at.timestamp()), at, extra=extra)
+        self._hooks.call(self._on_run, run)
+
     def missed(self, run: Run, *, overlap: bool) -> None:
         why = "its last run is unfinished" if overlap else "it could not start within max_delay"
         at, extra = _describe(run)
@@ -52,7 +57,7 @@ class Reporter:
         wants_successes = self.wants_successes()
         for result, change in recorded.written:
             if wants_successes or change.state is not State.SUCCEEDED or result.outcome.failure:
-                self._result(result, row_after(result.run, change))
+                self._result(result, row_after(result, change))
         for result, row in recorded.already_written:
             self._result(result, row)
         for result in recorded.refused:
@@ -63,11 +68,13 @@ class Reporter:
         ending, failure = result.outcome.ending, result.outcome.failure
         if ending is Ending.NOT_STARTED:
             return
-        run = to_run(row, reasons.not_due(row.due, row.attempt) if row.state == State.QUEUED else None)
+        run = to_run(row, reasons.not_due(row.due, row.attempt) if row.state in READY else None)
         if run.state == "missed":
             self.missed(run, overlap=False)
         elif ending is Ending.HANDED_BACK and run.state == "queued":
             self.interrupted(run)
+        elif ending is Ending.POSTPONED and run.state == "queued":
+            self.postponed(run)
         else:
             self.attempt(run, failure if failure and failure.chain else None)
 

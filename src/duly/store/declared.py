@@ -1,7 +1,7 @@
 """What the store needs to know of a job."""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from duly.options import Options
 from duly.schedule import Schedule
@@ -16,6 +16,9 @@ class Declared(Protocol):
     def options(self) -> Options: ...
     @property
     def schedule(self) -> Schedule | None: ...
+    @property
+    def limit_defaults(self) -> Mapping[str, Any]:
+        """In JSON's types, the values that arguments have when a run does not give them. Only those of `by`."""
 
     def ask_calendar(self, key: Hashable, question: Callable[[], T]) -> T:
         """Call a function that may use the job's calendar. If that fails or is slow: `ScheduleError`."""

@@ -1,5 +1,6 @@
 """Processes and their leases, and taking over the runs of those that died."""
 
+import json
 import os
 import secrets
 import socket
@@ -11,11 +12,12 @@ from typing import NamedTuple
 from duly.outcomes import Ending, Failure, Outcome
 from duly.store.backends.transaction import Lock, Topic, Transaction, to_json
 from duly.store.declared import Declared, Jobs
+from duly.store.lifecycle import live, notes
 from duly.store.lifecycle.decide import Result, group_suspects
 from duly.store.lifecycle.recording import Recorded, record
 from duly.store.lifecycle.rows import RunRow, read_runs
 from duly.store.lifecycle.states import CLAIMED
-from duly.values import Value
+from duly.values import Value, replace
 
 RENEWALS_PER_LEASE = 3
 
@@ -35,6 +37,7 @@ class Renewal(Value, frozen=True):
     has_joined: bool  # for the first time, or again after the others had given it up for lost
     live: frozenset[str]
     some_have_lapsed: bool
+    next_note: float | None  # when the gatekeeper next has something to do
 
 
 class TakenOver(NamedTuple):
@@ -66,8 +69,8 @@ def renew(tx: Transaction, member: Member, *, idle_for: float, leaving: bool) ->
             **values,
         )
     others = tx.run("SELECT id, expires FROM duly_processes WHERE app = :app AND lost_at IS NULL")
-    live = frozenset(process for process, expires in others if expires > tx.now)
-    return Renewal(tx.now, not renewed, live, len(live) < len(others))
+    alive = frozenset(process for process, expires in others if expires > tx.now)
+    return Renewal(tx.now, not renewed, alive, len(alive) < len(others), notes.next_due(tx))
 
 
 def _mark_lost(tx: Transaction, lease: float, *, has_watched_a_lease: bool) -> None:
@@ -115,8 +118,18 @@ def take_over(tx: Transaction, member: Member, jobs: Jobs, *, has_watched_a_leas
         for (process, job), runs in together.items()
         for result in _results_of_lost(runs, jobs[job], tx.now, was_leaving=process in leaving)
     ]
-    recorded = record(tx, results)
+    recorded = record(tx, _with_last_words(tx, results))
     return TakenOver(recorded._replace(refused=(), already_written=()), len(recorded.written) < len(orphans))
+
+
+def _with_last_words(tx: Transaction, results: list[Result]) -> list[Result]:
+    """What a handler wrote before its process died may say why."""
+    written = live.read(tx, [result.run.id for result in results])
+    for index, result in enumerate(results):
+        if last := written.get((result.run.id, result.run.token)):
+            output = last.output and json.loads(last.output)
+            results[index] = replace(result, outcome=replace(result.outcome, output=output, progress=last.progress))
+    return results
 
 
 def _results_of_lost(runs: list[RunRow], job: Declared, now: float, *, was_leaving: bool) -> Iterator[Result]:

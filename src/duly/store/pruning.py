@@ -4,8 +4,11 @@ from collections.abc import Collection
 from itertools import starmap
 
 from duly.store.backends.transaction import Lock, Transaction
-from duly.store.lifecycle import unique, writer
+from duly.store.lifecycle import live, unique, writer
+from duly.store.lifecycle.gates import debounce, limits, waits
+from duly.store.lifecycle.rows import RunId
 from duly.store.lifecycle.states import State
+from duly.store.schedules import coverage
 from duly.values import Value, fields_of
 
 NEWEST_KEPT = 20
@@ -23,6 +26,7 @@ class _Row(Value, frozen=True):
     created: float
     finished: float | None
     unique_key: str | None
+    debounce_key: str | None
 
 
 class _Job(Value, frozen=True):
@@ -47,12 +51,25 @@ def prune_runs(tx: Transaction, jobs: Collection[str], keep: float, after: int) 
     ids = [row.id for row in _not_among_newest(tx, old) if row.id not in last_successes]
     # An operator may have retried one since it was read.
     select = "SELECT id FROM duly_runs WHERE id IN :ids AND state IN ('succeeded', 'cancelled', 'missed')"
-    doomed = {run_id for (run_id,) in tx.lock(select, Lock.SKIP, ids=ids)}
+    doomed = {run_id for (run_id,) in tx.lock(select, Lock.SKIP_TO_DELETE, ids=ids)}
+    doomed -= _still_needed(tx, doomed)
     for row in old:
-        if row.unique_key is not None and row.id in doomed:
-            unique.forget(tx, row.job, row.unique_key, row.id)
-    writer.delete_ended(tx, [*doomed])
+        if row.id in doomed and row.unique_key and not unique.forget(tx, row.job, row.unique_key, row.id):
+            doomed.remove(row.id)
+        if row.id in doomed and row.debounce_key:
+            debounce.forget(tx, row.job, row.debounce_key, row.id)
+    writer.delete_unqueued(tx, [*doomed])
+    coverage.compact(tx, {row.schedule_id for row in old if row.schedule_id and row.id in doomed})
     return page[-1].id
+
+
+def _still_needed(tx: Transaction, ids: set[int]) -> set[int]:
+    """Runs whose children are not done, and runs whose waiters have not yet heard how they ended."""
+    parents, awaited = waits.involved(tx, ids) if ids else ((), ())
+    unheard = "SELECT CAST(:id AS bigint) FROM duly_waits WHERE {} = :id AND NOT problem_is_cancelled LIMIT 1"
+    found = tx.select_each(unheard.format("run_id"), [*map(RunId, parents)])
+    found += tx.select_each(unheard.format("awaited_id"), [*map(RunId, awaited)])
+    return {run_id for (run_id,) in found}
 
 
 def _last_successes(tx: Transaction, rows: list[_Row]) -> set[int]:
@@ -105,10 +122,13 @@ def prune_schedules(tx: Transaction, jobs: Collection[str], after: int) -> int |
     select = "SELECT schedule_id FROM duly_runs WHERE schedule_id = :schedule_id ORDER BY id LIMIT 1"
     idle -= {row_id for (row_id,) in tx.select_each(select, [*map(_Schedule, idle)])}
     tx.run("DELETE FROM duly_schedules WHERE id IN :ids", ids=[*idle])
+    coverage.forget(tx, [*idle])
     return int(page[-1][0]) if len(page) == PAGE else None
 
 
-def prune_processes(tx: Transaction) -> None:
+def prune_the_rest(tx: Transaction) -> None:
+    limits.prune_rates(tx)
+    live.prune(tx)
     for (process,) in tx.lock(
         f"""SELECT id FROM duly_processes WHERE app = :app AND lost_at < :now - {LOST_PROCESS_SECONDS}
             AND id NOT IN (SELECT process FROM duly_claims)""",

@@ -14,7 +14,7 @@ from itertools import dropwhile
 from types import TracebackType
 from typing import TypeVar
 
-from duly.errors import DamagedRow, GiveUp
+from duly.errors import DamagedRow, GiveUp, RetryAfter
 from duly.outcomes import Failure, Frame, Raised
 
 T = TypeVar("T")
@@ -56,17 +56,25 @@ def failure_of(error: BaseException, *, with_our_frames: bool = False) -> Failur
     details = _or_else(lambda: "".join(traceback.format_exception(type(error), error, trace)), "")
     details = details or _or_else(lambda: "".join(traceback.format_tb(trace)), "") + plain
     retriable = not _or_else(lambda: _is_final(error), False)
+    retry_after = _or_else(lambda: _retry_after(error), None)
     for link in _chain(error):
         with suppress(BaseException):
             traceback.clear_frames(_TRACEBACK.__get__(link))
         _TRACEBACK.__set__(link, None)
-    return Failure(shorten(summary, LONGEST_SUMMARY), shorten(details, LONGEST_TRACEBACK), retriable, chain)
+    return Failure(shorten(summary, LONGEST_SUMMARY), shorten(details, LONGEST_TRACEBACK), retriable, chain, retry_after)
 
 
 def _is_final(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):  # As a TaskGroup raises.
         return all(map(_is_final, error.exceptions))
     return isinstance(error, GiveUp | DamagedRow)
+
+
+def _retry_after(error: BaseException) -> float | None:
+    if isinstance(error, BaseExceptionGroup):
+        waits = [wait for wait in map(_retry_after, error.exceptions) if wait is not None]
+        return max(waits) if len(waits) == len(error.exceptions) else None
+    return RetryAfter(error.seconds).seconds if isinstance(error, RetryAfter) else None  # It may have been changed.
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from operator import attrgetter
 from random import Random
@@ -21,9 +21,12 @@ from duly.runtime.jobs.slots import Slots
 from duly.runtime.supervisor import Service
 from duly.store import processes
 from duly.store.backends.database import Mode
-from duly.store.backends.transaction import LaneHead, Take, Topic, Transaction
+from duly.store.backends.transaction import LaneHead, Topic, Transaction
 from duly.store.client import Client
+from duly.store.conditions import Conditions, read_conditions
 from duly.store.lifecycle import writer
+from duly.store.lifecycle.gates import limits
+from duly.store.lifecycle.gates.limits import Claimed
 from duly.store.lifecycle.recording import hand_back
 from duly.store.lifecycle.rows import RunRow
 
@@ -33,18 +36,18 @@ _SURVEY_LIFE = 20
 _MANY_LANES = 100
 
 
-class _Claimed(NamedTuple):
+class _Step(NamedTuple):
     survey: Survey
     survey_seconds: float | None  # None if it is the earlier one
-    takes: list[Take]
-    runs: list[RunRow]
+    conditions: Conditions
+    claimed: Claimed
 
 
 class Claimer(Service):
     name = "claimer"
 
     def __init__(
-        self, context: Context, client: Client, slots: Slots, executor: Executor, recorder: Recorder
+        self, context: Context, client: Client, slots: Slots, executor: Executor, recorder: Recorder, publish: Callable[[JobCall], None]
     ) -> None:
         super().__init__()
         self._context = context
@@ -52,6 +55,8 @@ class Claimer(Service):
         self._slots = slots
         self._executor = executor
         self._recorder = recorder
+        self._publish = publish
+        self._conditions = Conditions({}, {})  # as the last survey found them
         self._alarm = Alarm(
             context.clock, context.timer, 2 * context.member.lease, lambda _: self.queue_changed()
         )
@@ -102,13 +107,18 @@ class Claimer(Service):
         jobs, capacity, survey = context.jobs, self._slots.capacity(self._limits), self._survey_to_use_again()
         if survey is None:
             self._has_news = False
+        mode = Mode.WRITE if self._may_meet_limits(survey) else Mode.ONE_WRITE
         try:
-            claimed = await context.link.run(partial(self._claim, jobs, capacity, survey), Mode.ONE_WRITE)
+            step = await context.link.run(partial(self._claim, jobs, capacity, survey, mode), mode)
         except BaseException:
             self._survey, self._has_lost_a_reply, self._must_find_strays = None, True, True
             raise
-        self._accept(claimed.runs, jobs, status.period)
-        self._plan_next(claimed, jobs is context.jobs)
+        self._accept(step.claimed.runs, jobs, status.period)
+        self._plan_next(step, jobs is context.jobs)
+
+    def _may_meet_limits(self, survey: Survey | None) -> bool:
+        limited = (job for job, its in self._conditions.jobs.items() if its.limits)
+        return any(survey is None or survey.has_lanes_of(job) for job in limited)
 
     def _survey_to_use_again(self) -> Survey | None:
         survey, goes_on, self._goes_on = self._survey, self._goes_on, False
@@ -121,10 +131,10 @@ class Claimer(Service):
         return survey if survey and not (self._has_news or survey.compares_queues) else None
 
     def _claim(
-        self, jobs: Mapping[str, Handler], capacity: Capacity, survey: Survey | None, tx: Transaction
-    ) -> _Claimed:
+        self, jobs: Mapping[str, Handler], capacity: Capacity, survey: Survey | None, mode: Mode, tx: Transaction
+    ) -> _Step:
         """It may run in a thread, while the rest of the claimer waits."""
-        member, seconds = self._context.member, None
+        member, conditions, seconds = self._context.member, self._conditions, None
 
         def is_wanted(head: LaneHead) -> bool:
             return head.job in jobs and (member.queues is None or head.queue in member.queues)
@@ -132,11 +142,18 @@ class Claimer(Service):
         if survey is None:
             began = time.perf_counter()
             survey = Survey(tx.lane_heads(), tx.now, self._served_at, is_wanted)
+            conditions = read_conditions(tx) if survey else conditions
             seconds = time.perf_counter() - began
             tx.topics.discard(Topic.QUEUE)  # The survey has seen what a shared transaction has queued so far.
-        takes = survey.share(capacity)
-        runs = writer.claim(tx, takes, member.id, self._tokens.getrandbits(62)) if takes else []
-        return _Claimed(survey, seconds, takes, runs)
+        takes, token = survey.share(capacity), self._tokens.getrandbits(62)
+        if not (conditions.jobs and any(conditions.of(take.job).limits for take in takes)):
+            runs = writer.claim(tx, takes, member.id, token) if takes else []
+            claimed = Claimed(takes, runs, runs)
+        elif mode is Mode.WRITE:
+            claimed = limits.claim(tx, conditions, takes, member.id, token)
+        else:  # Those limits are new to this process. The next step uses a whole transaction.
+            claimed = Claimed([], [], [], is_deferred=True)
+        return _Step(survey, seconds, conditions, claimed)
 
     def _accept(self, runs: list[RunRow], jobs: Mapping[str, Handler], period: int) -> None:
         if not runs:
@@ -144,27 +161,31 @@ class Claimer(Service):
         runs.sort(key=attrgetter("due", "id"))
         if len({run.priority for run in runs}) > 1:
             runs.sort(key=attrgetter("priority"), reverse=True)
-        by = ClaimedBy(self._client, partial(self._context.lease.is_valid, period), self._ended)
+        by = ClaimedBy(self._client, partial(self._context.lease.is_valid, period), self._ended, self._publish)
         calls = [JobCall(jobs[run.job], run, by) for run in runs]
         self._slots.take(calls)
         self._unstarted += calls
         if len(self._unstarted) == len(calls):  # Otherwise that is already going on.
             self._start_some()
 
-    def _plan_next(self, claimed: _Claimed, jobs_are_the_same: bool) -> None:
-        survey, context = claimed.survey, self._context
-        survey.note(claimed.takes, claimed.runs)
+    def _plan_next(self, step: _Step, jobs_are_the_same: bool) -> None:
+        survey, claimed, context = step.survey, step.claimed, self._context
+        survey.note(claimed.takes, claimed.taken)
+        survey.drop(claimed.full_jobs)
+        self._conditions = step.conditions
+        if claimed.opens_at is not None:
+            self._alarm.set(claimed.opens_at - context.lease.status.clock_offset)
         self._survey, self._claims = survey if jobs_are_the_same else None, self._claims + 1
         self._served_at |= dict.fromkeys([take.job for take in claimed.takes], self._claims)
-        if claimed.survey_seconds is not None:
-            self._survey_expires = time.perf_counter() + min(claimed.survey_seconds * _SURVEY_LIFE, 1)
+        if step.survey_seconds is not None:
+            self._survey_expires = time.perf_counter() + min(step.survey_seconds * _SURVEY_LIFE, 1)
             if survey.next_due is not None:
                 self._alarm.set(survey.next_due - context.lease.status.clock_offset)
         if claimed.runs:
             self._backoff.reset()
         if not self._slots.free:
             return
-        if survey and claimed.takes:
+        if survey and (claimed.takes or claimed.full_jobs or claimed.is_deferred):
             self._goes_on = True
             self.wake()
         elif self._has_news or (survey.has_come_up_short and survey.has_claimed):

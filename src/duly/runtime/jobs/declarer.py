@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from duly.runtime.calling.handler import Handler
 from duly.runtime.jobs.context import Context
 from duly.runtime.supervisor import Service
+from duly.store import conditions
+from duly.store.lifecycle.gates.keeper import elect_conditions
 from duly.store.backends.transaction import Transaction
 from duly.store.schedules.electing import Elected, declare, elect
 
@@ -42,7 +44,10 @@ class Declarer(Service):
         def work(tx: Transaction) -> Elected:
             if has_changed:
                 declare(tx, context.member.id, {} if is_withdrawing else jobs)
-            return elect(tx, jobs)
+                conditions.declare(tx, context.member.id, {} if is_withdrawing else jobs)
+            elected = elect(tx, jobs)
+            elect_conditions(tx)
+            return elected
 
         elected = await context.link.run(work)
         if is_withdrawing == self._is_withdrawing:

@@ -6,7 +6,7 @@ from functools import partial
 
 from duly.runtime.jobs.context import Context
 from duly.runtime.supervisor import Service
-from duly.store.pruning import prune_processes, prune_runs, prune_schedules
+from duly.store.pruning import prune_runs, prune_schedules, prune_the_rest
 
 _PASSES_PER_KEEP = 24
 
@@ -28,7 +28,7 @@ class Pruner(Service):
         jobs = self._context.jobs
         await self._each_page(partial(prune_runs, jobs=jobs, keep=self._keep))
         await self._each_page(partial(prune_schedules, jobs=jobs))
-        await self._context.link.run(prune_processes)
+        await self._context.link.run(prune_the_rest)
         self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(
             self._keep / _PASSES_PER_KEEP + self._delay, self.wake

@@ -62,7 +62,9 @@ class Recorder(Service):
         if bug and left:
             raise bug
         await self._see_to_stuck(now)
-        if 0 < len(self._new) < _SMALL_BATCH and not self._context.link.shares_commits:
+        # Until it is recorded, a run keeps its slot under any limit.
+        may_wait = not (self._context.link.shares_commits or any(r.options.limits for r in self._new))
+        if 0 < len(self._new) < _SMALL_BATCH and may_wait:
             await asyncio.sleep(_GATHER_SECONDS)
 
     async def _write(self, results: list[Result]) -> list[Result]:

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from duly.store.backends.transaction import LaneHead, Take
@@ -48,6 +48,7 @@ class Survey:
         due.sort(key=lambda head: (-head.priority, served_at.get(head.job, 0), head.due, head.run_id))
         # Which of a job's queues has the oldest run changes with each claim.
         self.compares_queues = len({(head.job, head.priority) for head in due}) < len(due)
+        self._jobs = {head.job for head in due}
         self._tiers: dict[int, dict[_LaneKey, _Lane]] = {}
         for head in due:
             has_several = head.second_due is not None and head.second_due <= now
@@ -106,6 +107,16 @@ class Survey:
                 tier[key] = _Lane(replace(lane.head, due=runs[-1].due, run_id=runs[-1].id), True)
             if not tier:
                 del self._tiers[take.priority]
+
+    def has_lanes_of(self, job: str) -> bool:
+        return job in self._jobs
+
+    def drop(self, jobs: Collection[str]) -> None:
+        """Jobs whose limits are full. There is news when a limit has room again."""
+        if jobs:
+            self._jobs.difference_update(jobs)
+            tiers = {p: {k: lane for k, lane in t.items() if k[0] not in jobs} for p, t in self._tiers.items()}
+            self._tiers = {priority: tier for priority, tier in tiers.items() if tier}
 
     def __bool__(self) -> bool:
         return bool(self._tiers)

@@ -12,6 +12,8 @@ from duly.runtime.clock import Clock, Timer
 from duly.runtime.jobs.claimer import Claimer
 from duly.runtime.jobs.context import Context
 from duly.runtime.jobs.declarer import Declarer
+from duly.runtime.jobs.gatekeeper import Gatekeeper
+from duly.runtime.jobs.publisher import Publisher
 from duly.runtime.jobs.interrupter import Interrupter
 from duly.runtime.jobs.lease import Lease
 from duly.runtime.jobs.leaving import Leaving
@@ -62,7 +64,9 @@ class Worker:
         self._context = context = Context(member, Link(database, clock), lease, clock, timer, reporter, {})
 
         self._recorder = Recorder(context)
-        self._claimer = Claimer(context, client, slots, executor, self._recorder)
+        self._publisher = Publisher(context)
+        self._claimer = Claimer(context, client, slots, executor, self._recorder, self._publisher.note)
+        self._gatekeeper = Gatekeeper(context)
         self._ticker = Ticker(context, client.settings.app, self._claimer.queue_changed)
         self._declarer = Declarer(context)
         self._rescuer = Rescuer(context)
@@ -70,8 +74,8 @@ class Worker:
         self._watchdog = Watchdog(context, slots)
         self._pruner = Pruner(context, keep)
         self._recorder.caught_up = self._claimer.wake
-        self._until_stop = (self._ticker, self._rescuer, self._watchdog, self._pruner)
-        self._until_leaving = (self._declarer, self._recorder, self._claimer, self._interrupter)
+        self._until_stop = (self._ticker, self._gatekeeper, self._rescuer, self._watchdog, self._pruner)
+        self._until_leaving = (self._declarer, self._recorder, self._claimer, self._interrupter, self._publisher)
         for service in (*self._until_leaving, *self._until_stop):
             supervisor.start(service)
 
@@ -135,6 +139,8 @@ class Worker:
             self._ticker.wake()
         if Topic.QUEUE in topics:
             self._claimer.queue_changed()
+        if Topic.GATES in topics:
+            self._gatekeeper.wake()
         if Topic.CANCELS in topics:
             self._interrupter.wake()
 
@@ -159,9 +165,10 @@ class Worker:
             self._rescuer.wake()
         # A notice of a change can be lost, so everything is looked at once in each lease.
         is_round = self._renewals % RENEWALS_PER_LEASE == 0 or was_cut_off
-        self._wake_for(
-            tuple(Topic) if is_round or renewal.has_joined or context.clock.virtual else (Topic.CANCELS,)
-        )
+        if is_round or renewal.has_joined or context.clock.virtual:
+            self._wake_for((Topic.SCHEDULES, Topic.QUEUE))
+        self._interrupter.wake()
+        self._gatekeeper.expect(renewal.next_note)
         if is_round and self._declarer.is_up_to_date:
             self._watchdog.wake()
         self._claimer.lease_renewed()

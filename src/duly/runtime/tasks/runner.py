@@ -190,6 +190,12 @@ class TaskRunner:
             self._settle(run, "succeeded")
             if self._reporter.wants_successes():
                 self._reporter.attempt(run.record())
+        elif outcome.failure and outcome.failure.retry_after is not None:
+            if not self._executor.closed:
+                run.due = self._now() + outcome.failure.retry_after
+                self._timer.at(run.due, partial(self._retry, run))
+                self._reporter.postponed(run.record())
+                return
         elif failure := outcome.failure:
             run.failures += (run.attempt(outcome),)
             wait = policy.backoff(run.handler.options.retry, len(run.failures), run.period.to_next)

@@ -26,13 +26,16 @@ class Topic(StrEnum):
 
     QUEUE = auto()
     SCHEDULES = auto()
+    GATES = auto()
     CANCELS = auto()
 
 
 class Lock(Enum):
     WAIT = auto()
     SKIP = auto()  # Leave out the rows that another transaction has locked.
-    SHARE = auto()  # Only keep the rows from being deleted.
+    SKIP_TO_DELETE = auto()  # Also leave out those that another transaction keeps.
+    SHARE = auto()  # Keep the rows from being changed, together with any other transaction.
+    KEEP = auto()  # Only keep the rows from being deleted.
 
 
 class Stamp(NamedTuple):
@@ -92,6 +95,10 @@ class Transaction(ABC):
     def lock_name(self, name: str) -> None:
         """Wait until no other transaction has this name, and keep it until the commit."""
 
+    @abstractmethod
+    def lock_names_briefly(self, names: Iterable[str]) -> bool:
+        """Like `lock_name`, but false after a short wait: the holder may be frozen. It reads the clock again."""
+
     def notify(self, topic: Topic) -> None:
         """On commit, tell the app's processes."""
         self.topics.add(topic)
@@ -108,6 +115,10 @@ class Transaction(ABC):
     @abstractmethod
     def update_each(self, update: str, rows: Sequence[Value], /, **parameters: Any) -> None:
         """`update` must end with `WHERE id = :id`."""
+
+    @abstractmethod
+    def delete_each(self, delete: str, rows: Sequence[Value], /, **parameters: Any) -> None:
+        """`delete` must name one row."""
 
     @abstractmethod
     def insert_each(self, insert: str, rows: Sequence[Value], /, **parameters: Any) -> int:

@@ -60,19 +60,19 @@ def decide(result: Result, claim_state: State, now: float) -> End | Requeue:
     run, outcome = result.run, result.outcome
     ending, seconds, failure, output = outcome.ending, outcome.seconds, outcome.failure, outcome.output
     started = run.started or now
-    # Only the claim's own process may later find, from the token, that it has already recorded this.
-    token = None if result.is_takeover else run.token
+    # The claim's own process may later find from the token that this was recorded, and its children that they may start.
+    token = None if result.is_takeover and claim_state != State.COMPLETED else run.token
     if claim_state == State.COMPLETED:
         ending, failure = Ending.SUCCEEDED, None
     elif outcome.called_complete and ending is Ending.SUCCEEDED:
         ending, failure = Ending.FAILED, _NOT_COMMITTED
     is_cancelled = claim_state == State.STOPPING and ending is not Ending.SUCCEEDED
-    if is_cancelled and ending is Ending.HANDED_BACK:
+    if is_cancelled and ending in (Ending.HANDED_BACK, Ending.POSTPONED):
         ending, failure = Ending.FAILED, _CANCELLED
 
     attempt, log = run.attempt, run.log
-    if failure is None and ending is not Ending.SUCCEEDED:
-        attempt -= 1  # It did not start, or a clean stop handed it back.
+    if ending not in (Ending.SUCCEEDED, Ending.FAILED, Ending.LOST):
+        attempt -= 1  # The others cost none.
     elif failure or output:
         error, traceback = (failure.summary, failure.traceback) if failure else (None, None)
         times = instant(started), instant(started + seconds)
@@ -85,7 +85,7 @@ def decide(result: Result, claim_state: State, now: float) -> End | Requeue:
     elif ending is Ending.TOO_LATE:
         state = State.MISSED
     elif again := _next_attempt(result, ending, failure, now):
-        return Requeue(run.id, State.QUEUED, attempt, started, run.process, token, log, *again)
+        return Requeue(run.id, State.WAITING_LIMIT if run.buckets else State.QUEUED, attempt, started, run.process, token, log, *again)
     else:
         state = State.FAILED
     return End(run.id, state, attempt, started, run.process, token, log, started + seconds)
@@ -96,6 +96,8 @@ def _next_attempt(
 ) -> tuple[float, float | None, int, int] | None:
     """Its `due`, `start_by`, `losses` and `suspect_group`, or None if there is to be none."""
     run, retry = result.run, result.options.retry
+    if failure and failure.retry_after is not None:
+        return now + failure.retry_after, None, 0, NO_GROUP
     if failure is None:
         start_by = run.start_by if ending is Ending.NOT_STARTED else None
         return now + result.delay if result.delay else run.due, start_by, run.losses, run.suspect_group
@@ -131,5 +133,6 @@ def group_suspects(runs: list[RunRow], options: Options) -> Iterator[tuple[RunRo
         yield run, group
 
 
-def row_after(run: RunRow, change: End | Requeue) -> RunRow:
-    return replace(run, **as_dict(change))
+def row_after(result: Result, change: End | Requeue) -> RunRow:
+    kept = result.outcome.result if change.state is State.SUCCEEDED else None
+    return replace(result.run, **as_dict(change), result=kept, progress=result.outcome.progress)

@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from duly.options import Limit
 from duly.periods import Blocked
 from duly.store.lifecycle.rows import NO_GROUP, RunRow, time_of
-from duly.store.lifecycle.states import CLAIMED, State
+from duly.store.lifecycle.states import CLAIMED, READY, WAITING, State
 from duly.values import Value
 
 UNDECLARED = "no live process declares it; start one"
@@ -16,7 +17,7 @@ BLOCKED: dict[Blocked | None, str] = {
 }
 LOCKED = (
     "it cannot end or be taken over, because an open transaction has locked it; that is usually one "
-    "that called tick.complete() and has neither committed nor rolled back"
+    "that called tick.complete() or enqueued a child, and has neither committed nor rolled back"
 )
 
 
@@ -41,6 +42,13 @@ class Claim(Value, frozen=True):
     state: State
 
 
+class Awaited(Value, frozen=True):
+    """One of the runs that another comes after."""
+
+    run_id: int
+    failed_id: int | None  # that run, or one that it waits for
+
+
 class Cluster(NamedTuple):
     """What the processes are doing."""
 
@@ -50,6 +58,7 @@ class Cluster(NamedTuple):
     servers: Mapping[str, Sequence[Server]]  # by the job that they declare
     claims: Mapping[int, Claim]  # by run
     locked: frozenset[int]  # the runs whose claims an open transaction holds
+    full_limits: Mapping[str, str]  # by job, why a limit with no `by` lets none of its runs start
 
 
 def clock(time: float) -> str:
@@ -67,7 +76,36 @@ def not_due(due: float, attempts: int) -> str:
     return f"{'its next attempt' if attempts else 'it'} is not due until {clock(due)}"
 
 
-def why_waiting(run: RunRow, cluster: Cluster) -> str | None:
+def why_behind_gate(run: RunRow, awaited: Awaited | None) -> str:
+    if run.state == State.WAITING_PARENT:
+        return f"it waits for its parent, run {run.parent_id}, to succeed"
+    if run.state == State.WAITING_DEBOUNCE:
+        return "it waits for an earlier run with the same `debounce` key to end"
+    if run.state == State.WAITING_RUNS:
+        return awaiting(awaited) if awaited else "the runs that it comes after are done, so it is about to start"
+    if run.state == State.WAITING_TURN:
+        return "it waits for its turn, behind another run of its schedule"
+    if run.state == State.WAITING_LIMIT:
+        limit, _, value = (run.bucket or "").partition("/")
+        return f"it waits for room under the limit `{limit}`, for {value}"
+    return run.reason or "it waits for the jobs that it comes after"
+
+
+def awaiting(awaited: Awaited) -> str:
+    if awaited.failed_id is None:
+        return f"it waits for run {awaited.run_id} to succeed, with any children"
+    failed = awaited.failed_id
+    which = "" if failed == awaited.run_id else f", for which run {awaited.run_id} waits,"
+    return f"it is blocked, because run {failed}{which} has failed; to mend that: `duly retry APP {failed}`"
+
+
+def limit_is_full(limit: Limit, *, slots: bool) -> str:
+    if slots:
+        return f"it waits for the limit `{limit.name}`, all of whose slots ({limit.slots}) are taken"
+    return f"it waits for the limit `{limit.name}`, which lets runs start at {limit.rate}"
+
+
+def why_waiting(run: RunRow, cluster: Cluster, awaited: Awaited | None = None) -> str | None:
     """None for a run that is under way or has ended."""
     if run.state in CLAIMED:
         if run.id in cluster.locked:
@@ -76,20 +114,19 @@ def why_waiting(run: RunRow, cluster: Cluster) -> str | None:
             return None
         then = "it waits to be taken over" if run.job in cluster.servers else UNDECLARED
         return f"process {run.process} has stopped renewing its lease; {then}"
-    if run.state == State.WAITING_TURN:
-        return (
-            why_unserved(run.job, run.queue, cluster)
-            or "it waits for its turn, behind another run of its schedule"
-        )
-    if run.state != State.QUEUED:
+    if run.state not in WAITING:
         return None
-    if run.due > cluster.now:
+    if run.due > cluster.now and run.state in (*READY, State.WAITING_DEBOUNCE):
         return not_due(run.due, run.attempt)
+    if run.state == State.WAITING_TURN:
+        return why_unserved(run.job, run.queue, cluster) or why_behind_gate(run, awaited)
+    if run.state != State.QUEUED:
+        return "; ".join(filter(None, [why_behind_gate(run, awaited), why_unserved(run.job, run.queue, cluster)]))
     slot = "it waits for a free slot"
     if run.suspect_group != NO_GROUP:
         slot += ", apart from the other runs that were under way when its process died"
     return (
-        why_unserved(run.job, run.queue, cluster) or why_no_slot(run.job, run.queue, run.due, cluster) or slot
+        why_unserved(run.job, run.queue, cluster) or cluster.full_limits.get(run.job) or why_no_slot(run.job, run.queue, run.due, cluster) or slot
     )
 
 
@@ -106,7 +143,7 @@ def why_no_slot(job: str, queue: str, due: float, cluster: Cluster) -> str | Non
     servers = [server for server in cluster.servers.get(job, ()) if server.serves(queue)]
     # A process tells of its claims only when it renews its lease.
     long_ago = cluster.now - cluster.lease * 4 / 3
-    if not servers or due > long_ago:
+    if not servers or due > long_ago or job in cluster.full_limits:
         return None
     ids = {server.id for server in servers}
     holders = [claim for claim in cluster.claims.values() if claim.process in ids]

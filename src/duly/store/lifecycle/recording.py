@@ -6,10 +6,12 @@ from typing import NamedTuple
 from duly.options import Options
 from duly.outcomes import Ending, Outcome
 from duly.store.backends.transaction import Lock, Transaction
-from duly.store.lifecycle import gates, writer
-from duly.store.lifecycle.decide import End, Requeue, Result, decide
+from duly.store.lifecycle import writer
+from duly.store.lifecycle.decide import End, Requeue, Result, decide, row_after
+from duly.store.lifecycle.gates import ends
 from duly.store.lifecycle.rows import RunRow, read_runs
 from duly.store.lifecycle.states import CLAIMED, State
+from duly.store.lifecycle.writer import Kept
 
 _CLAIMS = "SELECT run_id, token, state FROM duly_claims WHERE run_id IN :ids"
 
@@ -31,7 +33,7 @@ def record(tx: Transaction, results: Sequence[Result]) -> Recorded:
     if not results:
         return Recorded()
     ids = [result.run.id for result in results]
-    claims = {(run_id, token): state for run_id, token, state in tx.lock(_CLAIMS, Lock.SKIP, ids=ids)}
+    claims = {(run_id, token): state for run_id, token, state in tx.lock(_CLAIMS, Lock.SKIP_TO_DELETE, ids=ids)}
     now, written, changes, unmatched = tx.now, [], [], []
     for result in results:
         if state := claims.pop((result.run.id, result.run.token), None):
@@ -41,7 +43,9 @@ def record(tx: Transaction, results: Sequence[Result]) -> Recorded:
         else:
             unmatched.append(result)
     writer.end_attempts(tx, changes)
-    gates.open_after(tx, [result.run for result, change in written if isinstance(change, End)])
+    with_more = [row_after(r, c) for r, c in written if r.outcome.result or r.outcome.progress or r.run.log]
+    writer.keep(tx, [Kept(row.id, row.result, row.progress) for row in with_more])
+    ends.after_attempts(tx, written)
 
     already_written, locked, refused = [], [], []
     present = read_runs(tx, [result.run.id for result in unmatched])

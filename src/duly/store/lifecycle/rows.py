@@ -7,14 +7,19 @@ from typing import Any
 
 from duly.errors import DamagedRow
 from duly.periods import Period, instant
-from duly.records import Attempt, Origin, Run
+from duly.records import Attempt, Origin, Progress, Run
 from duly.store.backends.transaction import Transaction, batches
-from duly.store.lifecycle.states import State, public
+from duly.store.lifecycle.live import Live
+from duly.store.lifecycle.states import CLAIMED, State, public
 from duly.values import Value, fields_of, replace
 
 ATTEMPTS_KEPT = 100
 NO_GROUP = 0  # The `suspect_group` of most runs. It is a part of the queue's key, so it cannot be NULL.
 _NOT_A_TIME = (ValueError, TypeError, OverflowError, OSError)
+
+
+class RunId(Value, frozen=True):
+    id: int
 
 
 class RunRow(Value, frozen=True):
@@ -40,6 +45,10 @@ class RunRow(Value, frozen=True):
     log: str | None
     attempts_before_retry: int
     losses: int
+    parent_id: int | None
+    key_suffix: str | None
+    buckets: str | None
+    debounce_key: str | None
     # While the run is claimed, the rest are the claim's.
     attempt: int
     started: float | None
@@ -47,6 +56,15 @@ class RunRow(Value, frozen=True):
     process: str | None
     token: int | None
     finished: float | None
+    # A claim does not read these.
+    result: str | None = None
+    progress: str | None = None
+    reason: str | None = None
+    bucket: str | None = None
+
+    @property
+    def covers_ticks(self) -> bool:
+        return self.origin in ("tick", "backfill")
 
     @property
     def period(self) -> Period:
@@ -80,6 +98,18 @@ def read_runs(tx: Transaction, ids: Iterable[int]) -> dict[int, RunRow]:
                 finished=completed,
             )
     return runs
+
+
+def follow_merges(tx: Transaction, ids: Iterable[int]) -> dict[int, int]:
+    """For each id, its run's. That differs for a debounced call that was merged into another."""
+    found = {run_id: run_id for run_id in ids}
+    for batch in batches([*found]):
+        found.update(tx.run("SELECT id, run_id FROM duly_merged WHERE id IN :ids", ids=batch))
+    return found
+
+
+def split_buckets(text: str | None) -> list[str]:
+    return text.split("\n") if text else []
 
 
 def read_kwargs(text: str | None) -> dict[str, Any]:
@@ -135,7 +165,14 @@ def time_of(value: float) -> datetime:
         return datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def to_run(row: RunRow, waiting_for: str | None = None) -> Run:
+def _read_json(text: str | None) -> Any:
+    try:
+        return text and json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        return None
+
+
+def to_run(row: RunRow, waiting_for: str | None = None, live: Live | None = None) -> Run:
     state = public(row.state)
     started = None if row.started is None else time_of(row.started)
     finished = None if row.finished is None else time_of(row.finished)
@@ -143,6 +180,10 @@ def to_run(row: RunRow, waiting_for: str | None = None) -> Run:
     is_in_log = attempts and attempts[-1].number == row.attempt
     if state == "succeeded" and started and finished and not is_in_log:
         attempts.append(Attempt(row.attempt, started, finished, row.process))
+    if row.state in CLAIMED:
+        progress, output = _read_json(live and live.progress), _read_json(live and live.output)
+    else:
+        progress, output = _read_json(row.progress), attempts[-1].output if attempts else None
     return Run(
         id=row.id,
         name=row.name,
@@ -165,4 +206,9 @@ def to_run(row: RunRow, waiting_for: str | None = None) -> Run:
         process=row.process,
         stopping=row.state == State.STOPPING,
         waiting_for=waiting_for,
+        parent=row.parent_id,
+        result=_read_json(row.result),
+        progress=Progress(*progress) if progress else None,
+        output=output,
+        cancelled_because=row.reason if row.state == State.CANCELLED else None,
     )

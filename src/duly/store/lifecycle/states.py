@@ -6,7 +6,14 @@ from duly import records
 
 
 class State(StrEnum):
+    # These are behind a gate.
+    WAITING_PARENT = auto()  # for its parent to succeed
+    WAITING_DEBOUNCE = auto()  # for the calls with its key to stop
+    WAITING_RUNS = auto()  # for the runs that it comes after
     WAITING_TURN = auto()  # for another run of its schedule to end
+    WAITING_JOBS = auto()  # for the jobs that it comes after; it keeps its schedule's turn
+    WAITING_GAP = auto()  # for a gap in one of those jobs to be mended; it has given up the turn
+    WAITING_LIMIT = auto()  # in the line of a bucket
     QUEUED = auto()  # in `duly_queue`, for its due time and a slot
     # These three are in `duly_claims`. They last until the handler has stopped.
     RUNNING = auto()
@@ -18,28 +25,31 @@ class State(StrEnum):
     MISSED = auto()
 
 
-NEXT: dict[State, set[State]] = {
-    State.WAITING_TURN: {State.QUEUED, State.CANCELLED},
-    State.QUEUED: {State.QUEUED, State.RUNNING, State.CANCELLED},
-    State.RUNNING: {
-        State.QUEUED,
-        State.STOPPING,
-        State.COMPLETED,
-        State.SUCCEEDED,
-        State.FAILED,
-        State.MISSED,
-    },
-    State.STOPPING: {State.CANCELLED, State.SUCCEEDED},
-    State.COMPLETED: {State.SUCCEEDED},
-    State.SUCCEEDED: set(),
-    State.FAILED: {State.WAITING_TURN, State.QUEUED, State.CANCELLED},
-    State.CANCELLED: {State.WAITING_TURN, State.QUEUED},
-    State.MISSED: set(),
+CLAIMED = frozenset({State.RUNNING, State.STOPPING, State.COMPLETED})
+BEHIND_A_GATE = frozenset(state for state in State if state.startswith("waiting_"))
+WAITING = BEHIND_A_GATE | {State.QUEUED}
+READY = frozenset({State.WAITING_LIMIT, State.QUEUED})  # past all gates but its limits
+
+NEXT: dict[State, frozenset[State]] = {
+    State.WAITING_PARENT: READY | {State.WAITING_RUNS, State.CANCELLED},
+    State.WAITING_DEBOUNCE: READY | {State.CANCELLED},
+    State.WAITING_RUNS: READY | {State.CANCELLED},
+    State.WAITING_TURN: READY | {State.WAITING_JOBS, State.CANCELLED},
+    State.WAITING_JOBS: READY | {State.WAITING_GAP, State.CANCELLED},
+    State.WAITING_GAP: READY | {State.WAITING_TURN, State.WAITING_JOBS, State.CANCELLED},
+    State.WAITING_LIMIT: READY | {State.WAITING_DEBOUNCE, State.CANCELLED},
+    State.QUEUED: READY | {State.WAITING_DEBOUNCE, State.RUNNING, State.CANCELLED},
+    State.RUNNING: READY | {State.STOPPING, State.COMPLETED, State.SUCCEEDED, State.FAILED, State.MISSED},
+    State.STOPPING: frozenset({State.CANCELLED, State.SUCCEEDED}),
+    State.COMPLETED: frozenset({State.SUCCEEDED}),
+    State.SUCCEEDED: frozenset(),
+    State.FAILED: READY | {State.WAITING_DEBOUNCE, State.WAITING_TURN, State.CANCELLED},
+    State.CANCELLED: READY | {State.WAITING_PARENT, State.WAITING_DEBOUNCE, State.WAITING_TURN},
+    State.MISSED: frozenset(),
 }
 
 PUBLIC: dict[State, records.State] = {
-    State.WAITING_TURN: "queued",
-    State.QUEUED: "queued",
+    **{state: "queued" for state in State if state in WAITING},
     State.RUNNING: "running",
     State.STOPPING: "running",
     State.COMPLETED: "succeeded",
@@ -48,8 +58,6 @@ PUBLIC: dict[State, records.State] = {
     State.CANCELLED: "cancelled",
     State.MISSED: "missed",
 }
-
-CLAIMED = frozenset({State.RUNNING, State.STOPPING, State.COMPLETED})
 
 
 def public(state: State) -> records.State:

@@ -8,13 +8,19 @@ from duly import policy
 from duly.cron import CronError
 from duly.errors import ConfigError, DamagedRow, NotFound, ScheduleError
 from duly.periods import Period, Position, Span, merged
+from duly.schedule import Schedule
 from duly.store.backends.transaction import Lock, Topic, Transaction
 from duly.store.declared import Declared
-from duly.store.lifecycle import gates, writer
+from duly.store.lifecycle import notes, writer
+from duly.store.lifecycle.gates import turns
+from duly.store.lifecycle.states import State
+from duly.store.conditions import read_conditions
+from duly.store.schedules import coverage
+from duly.store.schedules.coverage import Coverage
 from duly.store.schedules.defining import create_jobs
 from duly.store.schedules.electing import lock_definitions
-from duly.store.schedules.rows import COLUMNS, ScheduleRow, lock_named, stored_names, write_positions
-from duly.store.schedules.ticking import schedule_of, scheduled_run
+from duly.store.schedules.rows import COLUMNS, ScheduleRow, lock_named, read_named, schedule_of, stored_names, write_positions
+from duly.store.schedules.ticking import scheduled_run
 
 
 def _locked(tx: Transaction, name: str, job: Declared) -> ScheduleRow:
@@ -34,9 +40,9 @@ def _zone(row: ScheduleRow) -> str | None:
 
 def trigger(tx: Transaction, name: str, job: Declared) -> int:
     row = _locked(tx, name, job)
-    state = gates.first_state(job.options.overlap != "allow")
+    state = State.QUEUED if job.options.overlap == "allow" else State.WAITING_TURN
     run = scheduled_run(row, job, "trigger", state, Period(tx.now, tx.now, 0), tx.now, _zone(row))
-    gates.wake_schedules(tx, [row.id])
+    turns.wake_schedules(tx, [row.id])
     return writer.add_scheduled(tx, [run])[0]
 
 
@@ -44,6 +50,16 @@ def spec_and_spans(tx: Transaction, name: str, job: Declared, span: Span) -> tup
     """What a backfill of `span` would use and cover. Finding its ticks needs no transaction."""
     row = _locked(tx, name, job)
     return row.spec, policy.backfill_spans(job.options, _position(row), (span[0], min(span[1], tx.now)))
+
+
+def read_coverage(tx: Transaction, name: str, job: Declared) -> tuple[Schedule, Coverage] | None:
+    """None for a job that no process has started yet."""
+    for row in read_named(tx, [name]):
+        if not row.removed:
+            return schedule_of(row, job), coverage.read(tx, row, 0)
+    if name != job.name:
+        raise NotFound(f"no schedule is named `{name}`")
+    return None
 
 
 def _position(row: ScheduleRow) -> Position:
@@ -58,10 +74,14 @@ def backfill(tx: Transaction, name: str, job: Declared, periods: Sequence[Period
     if periods:
         spans = merged((period.since, period.at) for period in periods)
         write_positions(tx, [(row.id, policy.after_backfill(_position(row), spans))])
-        state = gates.first_state(job.options.overlap != "allow")
+        conditions, state = read_conditions(tx), State.WAITING_TURN
+        if job.options.overlap == "allow":
+            state = State.WAITING_JOBS if job.options.after or conditions.of(job.name).after else State.QUEUED
         like = scheduled_run(row, job, "backfill", state, periods[0], tx.now, _zone(row))
-        writer.add_for_periods(tx, like, periods)
-        gates.wake_schedules(tx, [row.id])
+        ids = writer.add_for_periods(tx, like, periods)
+        notes.about_runs(tx, ids if state is State.WAITING_JOBS else [])
+        notes.about_jobs(tx, conditions.waiters_of(name))
+        turns.wake_schedules(tx, [row.id])
     return len(periods)
 
 
@@ -114,6 +134,7 @@ def resume(tx: Transaction, name: str, job: Declared, *, reset: bool, skip: bool
         ahead = _lock_family(tx, row, "cursor_at > :now")
         write_positions(tx, [(r.id, policy.rewound(Position(r.cursor_at, r.since), tx.now)) for r in ahead])
         tx.run("UPDATE duly_schedules SET wake = :now WHERE id IN :ids", ids=[r.id for r in ahead])
+    notes.about_jobs(tx, read_conditions(tx).waiters_of(name))
     tx.notify(Topic.SCHEDULES)
 
 
@@ -146,7 +167,8 @@ def forget(tx: Transaction, job: str) -> int:
         job=job,
     ):
         raise ConfigError(f"process {process} still declares `{job}`")
-    schedules = tx.run("DELETE FROM duly_schedules WHERE app = :app AND job = :job RETURNING 1", job=job)
+    schedules = tx.run("DELETE FROM duly_schedules WHERE app = :app AND job = :job RETURNING id", job=job)
+    coverage.forget(tx, [row_id for (row_id,) in schedules])
     runs = writer.delete_job(tx, job)
     if not schedules and not runs:
         raise NotFound(f"the database has no job named `{job}`")

@@ -9,6 +9,8 @@ from duly.periods import Blocked, Position
 from duly.schedule import Schedule
 from duly.store.backends.transaction import Topic, Transaction, batches
 from duly.store.declared import Declared, spec_of
+from duly.store.schedules import coverage
+from duly.store.schedules.coverage import Covered
 from duly.store.schedules.rows import SET_POSITION, Name, ScheduleRow, lock_named, position_columns
 from duly.values import Value
 
@@ -47,8 +49,8 @@ class _NewArguments(Value, frozen=True):
 def _create(tx: Transaction, rows: Sequence[_NewRow], *, stored: bool) -> int:
     """A new schedule starts from now. Gives how many did not exist."""
     return tx.insert_each(
-        """INSERT INTO duly_schedules (app, cursor_at, name, job, stored, spec, kwargs, wake)
-           VALUES (:app, :now, :name, :job, :stored, :spec, :kwargs, :wake) ON CONFLICT DO NOTHING""",
+        """INSERT INTO duly_schedules (app, began, cursor_at, name, job, stored, spec, kwargs, wake)
+           VALUES (:app, :now, :now, :name, :job, :stored, :spec, :kwargs, :wake) ON CONFLICT DO NOTHING""",
         rows,
         stored=stored,
     )
@@ -87,11 +89,20 @@ def _has_ticks_due(row: ScheduleRow, job: Declared, now: float) -> bool:
     return tick is not None and (tick <= now or may_be_moved)
 
 
+def _last_tick(row: ScheduleRow) -> float:
+    """Of a removed schedule. It has had no ticks since, so that time is no gap."""
+    try:
+        return policy.last_tick_in(Schedule(row.spec), 0, row.cursor_at) or 0
+    except CronError:  # The row is damaged.
+        return row.cursor_at
+
+
 def redefine(
     tx: Transaction, changes: Sequence[tuple[ScheduleRow, Declared, str | None, Definition]]
 ) -> None:
     """Each change is a locked row, its job, its present arguments, and its new definition."""
     updates = []
+    coverage.add(tx, [Covered(row.id, _last_tick(row), tx.now) for row, *_ in changes if row.removed])
     for row, job, kwargs, new in changes:
         wake = new.wake
         position = _after_definition(row, job, kwargs, tx.now)
@@ -100,7 +111,9 @@ def redefine(
         updates.append(_Redefined(row.id, *position_columns(position), new.spec, new.kwargs, wake))
     tx.update_each(
         f"""UPDATE duly_schedules SET {SET_POSITION}, spec = :spec, kwargs = :kwargs, wake = :wake,
-                broken = NULL, removed = FALSE WHERE id = :id""",
+                broken = NULL, removed = FALSE,
+                began = CASE WHEN :since IS NULL AND :backlog IS NULL AND NOT removed THEN :now ELSE began END
+            WHERE id = :id""",
         updates,
     )
 

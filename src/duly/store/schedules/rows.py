@@ -4,11 +4,15 @@ import json
 from collections.abc import Iterable, Sequence
 from itertools import starmap
 
+from duly import policy
+from duly.schedule import Schedule
+from duly.store.declared import Declared
 from duly.errors import DamagedRow
 from duly.periods import Backlog, Blocked, Position, merged
 from duly.store.backends.transaction import Lock, Transaction, to_json
 from duly.values import Value, fields_of
 
+_NO_TICKS = Schedule("disabled")
 _EARLIEST, _LATEST = -6e10, 2.5e11  # The years 68 and 9892.
 
 
@@ -49,6 +53,7 @@ class ScheduleRow(Value, frozen=True):
 
 PAUSED_JOBS = "SELECT name FROM duly_schedules WHERE app = :app AND name = job AND paused_at IS NOT NULL"
 COLUMNS = f"{', '.join(fields_of(ScheduleRow)[:-1])}, job IN ({PAUSED_JOBS})"
+_NAMED = f"SELECT {COLUMNS} FROM duly_schedules WHERE app = :app AND name = :name LIMIT 1"
 SET_POSITION = (
     "cursor_at = :cursor, since = :since, backlog = :backlog, covered = :covered, blocked = :blocked"
 )
@@ -87,8 +92,17 @@ def write_positions(tx: Transaction, positions: Sequence[tuple[int, Position]]) 
 
 def lock_named(tx: Transaction, names: Iterable[str], how: Lock = Lock.WAIT) -> list[ScheduleRow]:
     """In the order of their names, so that two callers cannot wait for each other."""
-    select = f"SELECT {COLUMNS} FROM duly_schedules WHERE app = :app AND name = :name LIMIT 1"
-    return [*starmap(ScheduleRow, tx.lock_each(select, [*map(Name, sorted(names))], how))]
+    return [*starmap(ScheduleRow, tx.lock_each(_NAMED, [*map(Name, sorted(names))], how))]
+
+
+def read_named(tx: Transaction, names: Iterable[str]) -> list[ScheduleRow]:
+    return [*starmap(ScheduleRow, tx.select_each(_NAMED, [*map(Name, names)]))]
+
+
+def schedule_of(row: ScheduleRow, job: Declared | None) -> Schedule:
+    if row.removed or not (row.spec or row.stored):
+        return _NO_TICKS
+    return policy.with_calendar(row.spec, job.schedule if job and not row.stored else None)
 
 
 def stored_names(job: str) -> dict[str, str]:

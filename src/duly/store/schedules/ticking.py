@@ -11,12 +11,13 @@ from duly.policy import Plan, Turn
 from duly.records import Origin
 from duly.schedule import Schedule
 from duly.store.backends.transaction import Lock, Transaction
+from duly.store.conditions import read_conditions
 from duly.store.declared import Declared, Jobs
-from duly.store.lifecycle import writer
+from duly.store.lifecycle import notes, writer
 from duly.store.lifecycle.rows import RunRow, read_runs
 from duly.store.lifecycle.states import State
 from duly.store.lifecycle.writer import ScheduledRun
-from duly.store.schedules.rows import COLUMNS, SET_POSITION, ScheduleRow, position_columns
+from duly.store.schedules.rows import COLUMNS, SET_POSITION, ScheduleRow, position_columns, schedule_of
 from duly.store.schedules.turns import Turns
 from duly.values import Value, replace
 
@@ -24,7 +25,6 @@ BATCH = 1000
 # What one transaction may add, so that catching up never keeps the database from other work for long.
 _MOST_RUNS = 2000
 _MOST_ARGUMENT_BYTES = 16_000_000
-_NO_TICKS = Schedule("disabled")
 
 # A process fires only the definition that it declares itself: the calendar and arguments are in its code.
 _IS_OURS = """(SELECT 1 FROM duly_declarations d
@@ -72,7 +72,7 @@ def tick_due(tx: Transaction, jobs: Jobs, process: str) -> Ticked:
         process=process,
     )
     rows = [row for row in starmap(ScheduleRow, found) if row.job in jobs]
-    ticked = _Batch(tx, jobs, turns).tick(rows)
+    ticked = _Batch(tx, jobs, turns).tick(rows) if rows else Ticked()
     if len(rows) == BATCH:
         ticked.more_is_due = True
     if not ticked.more_is_due:
@@ -103,12 +103,6 @@ def scheduled_run(
     )
 
 
-def schedule_of(row: ScheduleRow, job: Declared | None) -> Schedule:
-    if row.removed or not (row.spec or row.stored):
-        return _NO_TICKS
-    return policy.with_calendar(row.spec, job.schedule if job and not row.stored else None)
-
-
 class _Batch:
     """Collects the changes to some locked schedules, and writes them together."""
 
@@ -116,6 +110,9 @@ class _Batch:
         self._tx = tx
         self._jobs = jobs
         self._turns = turns
+        self._conditions = read_conditions(tx)
+        self._waiters = {job for job, its in self._conditions.jobs.items() if its.after}
+        self._to_tell: list[str] = []
         self._ticked = Ticked()
         self._plans: dict[tuple[object, ...], _Planned] = {}  # Schedules that are alike are planned together.
         self._runs: list[ScheduledRun] = []
@@ -126,15 +123,14 @@ class _Batch:
         self._broken: list[tuple[int, str | None]] = []
 
     def tick(self, rows: list[ScheduleRow]) -> Ticked:
-        if rows:
-            room, size = min(max(_MOST_RUNS // len(rows), 1), policy.MOST_RUNS_PER_PLAN), 0
-            for row in self._turns.read(rows):
-                if size > _MOST_ARGUMENT_BYTES:
-                    self._ticked.more_is_due = True
-                    break
-                fitting = max(_MOST_ARGUMENT_BYTES // (row.kwargs_size or 1), 1)
-                size += row.kwargs_size * self._tick_row(row, min(room, fitting))
-            self._write()
+        room, size = min(max(_MOST_RUNS // len(rows), 1), policy.MOST_RUNS_PER_PLAN), 0
+        for row in self._turns.read(rows):
+            if size > _MOST_ARGUMENT_BYTES:
+                self._ticked.more_is_due = True
+                break
+            fitting = max(_MOST_ARGUMENT_BYTES // (row.kwargs_size or 1), 1)
+            size += row.kwargs_size * self._tick_row(row, min(room, fitting))
+        self._write()
         return self._ticked
 
     def _tick_row(self, row: ScheduleRow, room: int) -> int:
@@ -149,8 +145,11 @@ class _Batch:
             dropped = scheduled_run(row, job, "tick", State.MISSED, plan.dropped, plan.dropped.at, zone)
             self._dropped.append((dropped, plan.position.blocked == "dropping"))
         first_new, takes_turn = len(self._runs), job.options.overlap != "allow"
+        first_state = State.WAITING_JOBS if row.job in self._waiters else State.QUEUED
+        if not row.stored and (plan.dropped or (plan.runs and row.since is None)):  # That may leave a gap.
+            self._to_tell += self._conditions.waiters_of(row.job)
         for period in plan.runs:
-            state = State.WAITING_TURN if takes_turn and len(self._runs) > first_new else State.QUEUED
+            state = State.WAITING_TURN if takes_turn and len(self._runs) > first_new else first_state
             run = scheduled_run(
                 row, job, "tick", state, period, policy.start_time(job.options, row.name, period), zone
             )
@@ -213,6 +212,9 @@ class _Batch:
             (missed[run_id], why) for run_id, (_, why) in zip(missed_ids, self._dropped, strict=True)
         ]
         ids = writer.add_scheduled(tx, self._runs)
+        if self._waiters:
+            notes.about_runs(tx, [i for i, run in zip(ids, self._runs, strict=True) if run.state is State.WAITING_JOBS])
+            notes.about_jobs(tx, self._to_tell)
         updates = [
             update if new_holder is None else replace(update, turn_run_id=ids[new_holder])
             for update, new_holder in self._updates

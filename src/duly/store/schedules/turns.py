@@ -7,8 +7,8 @@ from duly.errors import DamagedRow
 from duly.periods import Period
 from duly.policy import Turn
 from duly.store.backends.transaction import Lock, Transaction
-from duly.store.lifecycle import gates, writer
-from duly.store.lifecycle.gates import NextInTurn
+from duly.store.lifecycle.gates import turns as gate
+from duly.store.lifecycle.gates.turns import HOLDING, NextInTurn
 from duly.store.lifecycle.states import State
 from duly.store.schedules.rows import ScheduleRow, position_columns
 from duly.values import replace
@@ -52,15 +52,15 @@ class Turns:
         dropped = {}
         if ids := [row.turn_run_id for row in rows if row.turn_run_id is not None]:
             for run_id, state, origin, at, since, ticks in self._tx.run(
-                """SELECT id, state, origin, tick_at, since, ticks FROM duly_runs
-                   WHERE id IN :ids AND state IN ('queued', 'missed')""",
+                f"""SELECT id, state, origin, tick_at, since, ticks FROM duly_runs
+                   WHERE id IN :ids AND (state IN {HOLDING} OR state = 'missed')""",
                 ids=ids,
             ):
                 if state == State.MISSED:
                     dropped[run_id] = Period(at, since, ticks)
                 else:
                     self._holders[run_id] = Turn.TAKEN_BY_BACKFILL if origin == "backfill" else Turn.TAKEN
-        self._waiting = gates.next_in_turn(self._tx, [row.id for row in rows if row.has_waiting])
+        self._waiting = gate.next_in_turn(self._tx, [row.id for row in rows if row.has_waiting])
         if not dropped:
             return rows
         return [
@@ -98,9 +98,9 @@ class Turns:
         return waiting.run_id
 
     def write(self, in_the_way: list[int]) -> set[int]:
-        """Queue the runs that were given a turn. Those `in_the_way` are to wake their schedules at their end.
+        """Let the runs that were given a turn go on. Those `in_the_way` are to wake their schedules at their end.
 
         Gives the runs for which that could not be done, because another transaction is changing them.
         """
-        writer.give_turn(self._tx, gates.lock_waiting(self._tx, self._given))
-        return set(in_the_way) - gates.ask_for_wakeup(self._tx, in_the_way)
+        gate.give(self._tx, self._given)
+        return set(in_the_way) - gate.ask_for_wakeup(self._tx, in_the_way)

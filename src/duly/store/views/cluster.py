@@ -7,9 +7,12 @@ from itertools import starmap
 from duly.periods import instant
 from duly.records import ProcessInfo
 from duly.store.backends.transaction import Transaction, batches
+from duly.store.conditions import read_conditions
+from duly.store.lifecycle.gates.limits import Usage
 from duly.store.declared import Jobs
 from duly.store.lifecycle import reasons
-from duly.store.lifecycle.reasons import Claim, Cluster, Server
+from duly.store.lifecycle.reasons import Awaited, Claim, Cluster, Server
+from duly.store.schedules.rows import Name
 from duly.values import replace
 
 # A cursor may be ahead by this much without anyone needing to know: small steps of the clock are routine.
@@ -37,7 +40,19 @@ def read_cluster(tx: Transaction, lease: float) -> Cluster:
             servers[job].append(server if limit is None else replace(server, limit=limit))
     claims, select = read_claims(tx), "SELECT id FROM duly_runs WHERE id IN :ids AND claim_is_locked"
     locked = frozenset(run_id for ids in batches(claims) for (run_id,) in tx.run(select, ids=ids))
-    return Cluster(tx.now, lease, frozenset(live), dict(servers), claims, locked)
+    return Cluster(tx.now, lease, frozenset(live), dict(servers), claims, locked, _full_limits(tx))
+
+
+def _full_limits(tx: Transaction) -> dict[str, str]:
+    conditions = read_conditions(tx)
+    shared = {job: [x for x in its.limits if not x.by] for job, its in conditions.jobs.items()}
+    usage = Usage(tx, conditions, {limit for limits in shared.values() for limit in limits})
+    return {
+        job: reasons.limit_is_full(limit, slots=usage.free_slots(limit.name) <= 0)
+        for job, limits in shared.items()
+        for limit in limits
+        if not usage.room(limit.name)
+    }
 
 
 def unserved(job: str, jobs: Jobs, cluster: Cluster) -> str | None:
@@ -67,9 +82,30 @@ def blocked_jobs(tx: Transaction, jobs: Jobs, cluster: Cluster) -> dict[str, str
             found[head.job] = reason or (
                 None if is_busy else reasons.why_no_slot(head.job, head.queue, head.due, cluster)
             )
+    found |= {job: reason for job, reason in _blocked_waiters(tx).items() if not found.get(job)}
     for run_id in cluster.locked:
         found[cluster.claims[run_id].job] = f"run {run_id} is stuck: {reasons.LOCKED}"
     return {job: reason for job, reason in found.items() if reason}
+
+
+def _blocked_waiters(tx: Transaction) -> dict[str, str]:
+    """By job, one run that waits for something that will not happen by itself."""
+    found = {}
+    for run_id, failed_id, job in tx.run(
+        """SELECT run_id, problem_id, (
+               SELECT job FROM duly_runs WHERE id = run_id AND app = :app AND state = 'waiting_runs')
+           FROM (SELECT run_id, MIN(problem_id) AS problem_id FROM duly_waits
+                 WHERE problem_id IS NOT NULL GROUP BY run_id ORDER BY run_id DESC LIMIT 1000) with_problems"""
+    ):
+        if job:
+            found[job] = f"run {run_id}: {reasons.awaiting(Awaited(failed_id, failed_id))}"
+    for job, run_id, reason in tx.select_each(
+        """SELECT job, id, reason FROM duly_runs WHERE app = :app AND job = :name
+           AND indexed_state = 'waiting_gap' ORDER BY id LIMIT 1""",
+        [Name(job) for job, its in read_conditions(tx).jobs.items() if its.after],
+    ):
+        found[job] = f"run {run_id}: {reason}"
+    return found
 
 
 def jobs_in_the_future(tx: Transaction) -> dict[str, str]:

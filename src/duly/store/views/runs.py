@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 
 from duly import records
+from duly.errors import NotFound
+from duly.store.lifecycle import live
 from duly.records import RECENT, Run
 from duly.store.backends.transaction import Transaction
-from duly.store.lifecycle.reasons import Cluster, why_waiting
-from duly.store.lifecycle.rows import read_runs, to_run
-from duly.store.lifecycle.states import CLAIMED, PUBLIC, State, public
+from duly.store.lifecycle.reasons import Awaited, Cluster, why_waiting
+from duly.store.lifecycle.rows import RunId, follow_merges, read_runs, to_run
+from duly.store.lifecycle.states import CLAIMED, PUBLIC, WAITING, State, public
 from duly.store.schedules.rows import Name
 from duly.store.views.cluster import read_claims, read_cluster
 
@@ -27,7 +29,32 @@ def runs_by_id(
     rows = read_runs(tx, ids).values()
     if cluster is None and any(public(row.state) in ("queued", "running") for row in rows):
         cluster = read_cluster(tx, lease)
-    return {row.id: to_run(row, cluster and why_waiting(row, cluster)) for row in rows}
+    awaited = _awaited(tx, [RunId(row.id) for row in rows if row.state == State.WAITING_RUNS])
+    written = live.read(tx, [row.id for row in rows if row.state in CLAIMED])
+    return {
+        row.id: to_run(row, cluster and why_waiting(row, cluster, awaited.get(row.id)), written.get((row.id, row.token)))
+        for row in rows
+    }
+
+
+def run_serving(tx: Transaction, run_id: int, lease: float) -> Run | None:
+    """The run with that id, or the one into which that debounced call was merged."""
+    return next(iter(runs_by_id(tx, follow_merges(tx, [run_id]).values(), lease).values()), None)
+
+
+def ended_run(tx: Transaction, run_id: int) -> Run | None:
+    """None until its last attempt has been recorded."""
+    for row in read_runs(tx, follow_merges(tx, [run_id]).values()).values():
+        return None if row.state in WAITING or row.state in CLAIMED else to_run(row)
+    raise NotFound(f"no run has id {run_id}")
+
+
+def _awaited(tx: Transaction, waiters: list[RunId]) -> dict[int, Awaited]:
+    """For each, one run that it waits for: one with a problem, if there is any."""
+    select = "SELECT run_id, awaited_id, problem_id FROM duly_waits WHERE run_id = :id"
+    found = tx.select_each(f"{select} ORDER BY awaited_id LIMIT 1", waiters)
+    found += tx.select_each(f"{select} AND problem_id IS NOT NULL ORDER BY problem_is_cancelled LIMIT 1", waiters)
+    return {run_id: Awaited(*rest) for run_id, *rest in found}
 
 
 def _ids_in_state(

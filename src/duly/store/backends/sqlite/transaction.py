@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
@@ -91,6 +91,9 @@ class SQLiteTransaction(Transaction):
     def lock_name(self, name: str) -> None:
         pass
 
+    def lock_names_briefly(self, names: Iterable[str]) -> bool:
+        return True
+
     def select_each(self, select: str, rows: Sequence[Value], /, **parameters: Any) -> list[Row]:
         if not rows:
             return []
@@ -104,6 +107,9 @@ class SQLiteTransaction(Transaction):
         if rows:
             self._cursor.executemany(*self._bind_each(update, rows, parameters))
 
+    def delete_each(self, delete: str, rows: Sequence[Value], /, **parameters: Any) -> None:
+        self.update_each(delete, rows, **parameters)
+
     def insert_each(self, insert: str, rows: Sequence[Value], /, **parameters: Any) -> int:
         return self._cursor.executemany(*self._bind_each(insert, rows, parameters)).rowcount if rows else 0
 
@@ -113,8 +119,8 @@ class SQLiteTransaction(Transaction):
         [(last,)] = self.run_as_written("SELECT last_insert_rowid()")
         first = last - len(rows) + 1
         self.run(
-            """INSERT INTO duly_queue SELECT app, job, queue, priority, suspect_group, due, id FROM duly_runs
-               WHERE id >= :first AND state = 'queued'""",
+            """INSERT INTO duly_queue SELECT app, job, queue, priority, suspect_group, due, id, bucket
+               FROM duly_runs WHERE id >= :first AND state = 'queued'""",
             first=first,
         )
         self.notify(Topic.QUEUE)

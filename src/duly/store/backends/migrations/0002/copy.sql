@@ -47,3 +47,16 @@ FROM duly_old_runs WHERE state IN ('running', 'completed', 'cancelling');
 
 INSERT INTO duly_unique (app, job, unique_key, run_id)
 SELECT app, job, unique_key, id FROM duly_old_runs WHERE unique_key IS NOT NULL AND finished IS NULL;
+
+-- Runs that succeeded may have been pruned. So all time up to the next run's period is covered, but for the
+-- periods of the ticks' runs that have not succeeded. A backfill that succeeded covers its period too.
+INSERT INTO duly_covered (schedule_id, since, at)
+SELECT schedule_id, since, at FROM (
+    SELECT schedule_id, COALESCE(LAG(tick_at) OVER (PARTITION BY schedule_id ORDER BY since), 0) AS since, since AS at
+    FROM (
+        SELECT schedule_id, since, tick_at FROM duly_old_runs
+        WHERE origin = 'tick' AND state NOT IN ('succeeded', 'missed')
+        UNION ALL SELECT id, COALESCE(since, cursor_at), NULL FROM duly_old_schedules
+    ) not_covered
+    UNION ALL SELECT schedule_id, since, tick_at FROM duly_old_runs WHERE origin = 'backfill' AND state = 'succeeded'
+) covered WHERE since < at;

@@ -31,6 +31,20 @@ CREATE TABLE duly_declarations (
     PRIMARY KEY (process, job)
 ) $without_rowid;
 
+CREATE TABLE duly_declared_conditions (
+    app $name NOT NULL,
+    process $name NOT NULL,
+    subject $name NOT NULL, -- `job/NAME` or `limit/NAME`
+    spec TEXT NOT NULL,
+    PRIMARY KEY (app, process, subject)
+) $without_rowid;
+
+CREATE TABLE duly_apps (
+    app $name PRIMARY KEY,
+    conditions TEXT NOT NULL DEFAULT '{}', -- JSON: by subject, the spec that is in force
+    seen_conditions TEXT NOT NULL DEFAULT '{}' -- JSON: by subject, the specs in the order of their first deploys
+);
+
 -- A row for each job, even one with no schedule (spec is then empty), and for each stored schedule.
 CREATE TABLE duly_schedules (
     id $id,
@@ -39,6 +53,7 @@ CREATE TABLE duly_schedules (
     backlog TEXT,
     covered TEXT,
     blocked TEXT,
+    began DOUBLE PRECISION NOT NULL DEFAULT 0, -- it had no ticks before then
     wake DOUBLE PRECISION, -- when the ticker next has to look at this row
     turn_run_id BIGINT, -- the run that took the turn last; the turn is free once that run has ended
     has_waiting BOOLEAN NOT NULL DEFAULT FALSE, -- some of its runs may be waiting for their turn
@@ -60,6 +75,24 @@ CREATE TABLE duly_wakeups (
     id $id,
     app $name NOT NULL,
     schedule_id BIGINT NOT NULL
+);
+
+-- Notes to the gatekeeper, each about a run, a bucket or a job.
+CREATE TABLE duly_notes (
+    id $id,
+    due DOUBLE PRECISION NOT NULL,
+    run_id BIGINT,
+    app $name NOT NULL,
+    bucket $name,
+    job $name
+);
+
+-- The periods of the scheduled runs that are done. They outlive the runs.
+CREATE TABLE duly_covered (
+    id $id,
+    schedule_id BIGINT NOT NULL,
+    since DOUBLE PRECISION NOT NULL,
+    at DOUBLE PRECISION NOT NULL
 );
 
 -- Every run. A claim does not write here, and the end of a run that succeeds changes no index.
@@ -97,7 +130,21 @@ CREATE TABLE duly_runs (
     unique_key $name,
     kwargs TEXT,
     meta TEXT,
-    log TEXT -- JSON: the attempts that left an error or output
+    log TEXT, -- JSON: the attempts that left an error or output
+    -- Most runs have none of the rest.
+    result TEXT,
+    progress TEXT,
+    reason TEXT, -- why it waits for other jobs, or why duly cancelled it
+    parent_id BIGINT,
+    parent_token BIGINT, -- the parent's claim, until the parent has succeeded under it
+    key_suffix TEXT, -- a child's part of `tick.key`
+    buckets TEXT, -- of its limits that have `by`, one on each line
+    bucket $name, -- the one of those in whose line it waits
+    awaited_from DOUBLE PRECISION, -- the start of the first span that another job has yet to cover
+    skips_wait BOOLEAN, -- an operator has retried it, so it does not wait for other jobs
+    debounce_key $name,
+    latest_start DOUBLE PRECISION, -- later calls with that key do not delay it beyond this
+    newest_call BIGINT -- the id of the call whose arguments it has
 );
 
 -- The runs that wait only for their due time and a slot. The first five columns are the lane.
@@ -109,6 +156,7 @@ CREATE TABLE duly_queue (
     suspect_group BIGINT NOT NULL,
     due DOUBLE PRECISION NOT NULL,
     run_id BIGINT NOT NULL,
+    bucket $name, -- the line that let it in
     PRIMARY KEY (app, job, queue, priority, suspect_group, due, run_id)
 ) $without_rowid;
 
@@ -130,5 +178,45 @@ CREATE TABLE duly_unique (
     job $name NOT NULL,
     unique_key $name NOT NULL,
     run_id BIGINT NOT NULL,
+    kept_for DOUBLE PRECISION, -- or only so many seconds after it has succeeded
     PRIMARY KEY (app, job, unique_key)
 ) $without_rowid;
+
+-- For each `debounce` key, the run that was last let go.
+CREATE TABLE duly_debounced (
+    app $name NOT NULL,
+    job $name NOT NULL,
+    debounce_key $name NOT NULL,
+    run_id BIGINT NOT NULL,
+    PRIMARY KEY (app, job, debounce_key)
+) $without_rowid;
+
+-- The ids of debounced calls that were merged into another run.
+CREATE TABLE duly_merged (
+    id $key PRIMARY KEY,
+    run_id BIGINT NOT NULL
+);
+
+-- A run that waits for another to be done: one that it comes `after`, or its child.
+CREATE TABLE duly_waits (
+    run_id BIGINT NOT NULL,
+    awaited_id BIGINT NOT NULL,
+    problem_id BIGINT, -- the failed or cancelled run that keeps the awaited one from being done
+    problem_is_cancelled BOOLEAN NOT NULL DEFAULT FALSE,
+    PRIMARY KEY (run_id, awaited_id)
+) $without_rowid;
+
+CREATE TABLE duly_rates (
+    app $name NOT NULL,
+    bucket $name NOT NULL,
+    used_until DOUBLE PRECISION NOT NULL, -- each start moves this on by the rate's interval
+    PRIMARY KEY (app, bucket)
+) $without_rowid;
+
+-- The progress and output of attempts that are under way.
+CREATE TABLE duly_live (
+    run_id $key PRIMARY KEY,
+    token BIGINT NOT NULL,
+    progress TEXT,
+    output TEXT
+);

@@ -1,16 +1,21 @@
-"""Gates: what keeps a run from starting yet, and what opens them when another run ends.
+"""The turn: unless a job allows overlap, one run of each schedule goes on at a time.
 
-The due time is a gate that the queue's own order keeps. The turn is handed on by the ticker, which is the
-only one to lock a schedule; the others leave it a note, so that they never wait for that lock.
+It is handed on by the ticker, which is the only one to lock a schedule. The others leave it a wakeup, so that
+they never wait for that lock.
 """
 
 from collections.abc import Sequence
 from itertools import starmap
 
 from duly.store.backends.transaction import Lock, Topic, Transaction
+from duly.store.conditions import read_conditions
+from duly.store.lifecycle import notes, writer
 from duly.store.lifecycle.rows import RunRow
 from duly.store.lifecycle.states import State
 from duly.values import Value
+
+# The states in which a run keeps the turn.
+HOLDING = "('queued', 'waiting_jobs', 'waiting_limit')"
 
 
 class _ScheduleId(Value, frozen=True):
@@ -23,19 +28,14 @@ class NextInTurn(Value, frozen=True):
     origin: str
 
 
-def first_state(takes_turn: bool) -> State:
-    """Of a run that an operator adds or retries."""
-    return State.WAITING_TURN if takes_turn else State.QUEUED
-
-
 def wake_schedules(tx: Transaction, schedule_ids: Sequence[int]) -> None:
     rows = [*map(_ScheduleId, schedule_ids)]
     if tx.insert_each("INSERT INTO duly_wakeups (app, schedule_id) VALUES (:app, :schedule_id)", rows):
         tx.notify(Topic.SCHEDULES)
 
 
-def open_after(tx: Transaction, ended: Sequence[RunRow]) -> None:
-    """Called for every run that ends, after its row has been written."""
+def after_ends(tx: Transaction, ended: Sequence[RunRow]) -> None:
+    """Their rows have been written."""
     if ids := [run.id for run in ended if run.takes_turn]:
         # The schedule of a missed run has to pass its period on.
         found = tx.run(
@@ -50,7 +50,7 @@ def ask_for_wakeup(tx: Transaction, run_ids: list[int]) -> set[int]:
     if not run_ids:
         return set()
     found = tx.lock(
-        "SELECT id, wakes_schedule FROM duly_runs WHERE id IN :ids AND state = 'queued'",
+        f"SELECT id, wakes_schedule FROM duly_runs WHERE id IN :ids AND state IN {HOLDING}",
         Lock.SKIP,
         ids=run_ids,
     )
@@ -70,7 +70,14 @@ def next_in_turn(tx: Transaction, schedule_ids: list[int]) -> dict[int, NextInTu
     return {waiting.schedule_id: waiting for waiting in starmap(NextInTurn, found)}
 
 
-def lock_waiting(tx: Transaction, run_ids: list[int]) -> list[int]:
-    """Those that still wait for their turn, and that nobody else is changing."""
-    select = "SELECT id FROM duly_runs WHERE id IN :ids AND state = 'waiting_turn'"
-    return [run_id for (run_id,) in tx.lock(select, Lock.SKIP, ids=run_ids)] if run_ids else []
+def give(tx: Transaction, run_ids: list[int]) -> None:
+    """To those that still wait for their turn, and that nobody else is changing."""
+    if ids := writer.lock_waiting(tx, run_ids, State.WAITING_TURN):
+        conditions = read_conditions(tx)
+        found = tx.run(
+            "SELECT id, job FROM duly_runs WHERE id IN :ids AND origin <> 'trigger' AND skips_wait IS NULL", ids=ids
+        )
+        waiters = [run_id for run_id, job in found if conditions.of(job).after]
+        writer.set_gate(tx, waiters, State.WAITING_JOBS)
+        notes.about_runs(tx, waiters)
+        writer.make_ready(tx, sorted(set(ids).difference(waiters)))
