@@ -6,7 +6,7 @@ import click
 
 from benchmarks import page
 
-SUITES = ("engine", "rules", "tasks", "jobs", "scale", "console", "cli", "soak")
+SUITES = ("engine", "rules", "tasks", "jobs", "arguments", "scale", "console", "cli", "soak")
 
 
 @click.command(help=__doc__)

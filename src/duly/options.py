@@ -84,8 +84,11 @@ class Retry:
         object.__setattr__(self, "cap", seconds("cap", cap))
 
 
-class _SharedOptions(TypedDict, total=False):
+class _Kwargs(TypedDict, total=False):
     kwargs: Mapping[str, Any] | None
+
+
+class _SharedOptions(TypedDict, total=False):
     overlap: Overlap
     missed: Missed
     max_delay: Duration | None
@@ -96,7 +99,7 @@ class _SharedOptions(TypedDict, total=False):
     description: str
 
 
-class LoopOptions(_SharedOptions, total=False):
+class LoopOptions(_SharedOptions, _Kwargs, total=False):
     """The keywords of `run_scheduled_loop`."""
 
     at_start: bool
@@ -108,14 +111,16 @@ class TaskOptions(LoopOptions, total=False):
     name: str
 
 
-class JobOptions(_SharedOptions, total=False):
-    """The keywords of `App.job`."""
-
+class JobOptionsButKwargs(_SharedOptions, total=False):
     name: str
     queue: str
     priority: int
     limit: int | None
     if_interrupted: Interrupted
+
+
+class JobOptions(JobOptionsButKwargs, _Kwargs, total=False):
+    """The keywords of `App.job`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,6 +37,7 @@ class Failure(Value, frozen=True):
     traceback: str | None = None
     retriable: bool = True
     chain: tuple[Raised, ...] = ()  # the exception, and then its causes
+    reported: bool = False  # an error tracker already has it
 
 
 class Outcome(Value, frozen=True):

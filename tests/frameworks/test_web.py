@@ -1,5 +1,6 @@
 """The FastAPI and Flask examples, under real servers with two workers."""
 
+import os
 import signal
 from itertools import pairwise
 
@@ -41,7 +42,8 @@ def serve(python, examples, tmp_path):
         (tmp_path / "site_under_test.py").write_text(SITE.format(module=module))
         port = free_port()
         words = command.format(port=port).split()
-        server = python("-m", *words, PYTHONPATH=str(examples / example), **variables)
+        path = os.pathsep.join([str(examples / example), os.environ.get("PYTHONPATH", "")])
+        server = python("-m", *words, PYTHONPATH=path, **variables)
         return server, f"http://127.0.0.1:{port}"
 
     return serve

@@ -2,12 +2,12 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
 from datetime import datetime, timedelta
 from types import TracebackType
-from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
 from duly.app.actions import Actions
 from duly.app.declarations import Declarations, to_schedule
@@ -17,9 +17,20 @@ from duly.app.runs import RunViews
 from duly.app.schedules import ScheduleViews
 from duly.errors import ConfigError
 from duly.host import Host
-from duly.options import Duration, JobOptions, LoopOptions, TaskOptions, label, seconds, whole
+from duly.options import (
+    Duration,
+    JobOptions,
+    JobOptionsButKwargs,
+    LoopOptions,
+    TaskOptions,
+    label,
+    seconds,
+    whole,
+)
 from duly.periods import instant
 from duly.records import Health, JobStats, Kind, Lane, ProcessInfo, Run, ScheduleInfo, State
+from duly.runtime.calling.around import AroundFunction
+from duly.runtime.calling.meta import OnEnqueue, OnEnqueueFunction
 from duly.runtime.clock import Clock
 from duly.runtime.importing import importing, only_importing
 from duly.runtime.launch import Background, run_until_signalled
@@ -27,12 +38,17 @@ from duly.runtime.scheduler import UNWIND_SECONDS, Blueprint, Lifespan
 from duly.schedule import Spec
 from duly.store import client
 from duly.store.backends.database import Settings
-from duly.store.backends.urls import open_database, read_url
+from duly.store.backends.urls import Url, open_database, read_url
+
+if TYPE_CHECKING:
+    from duly.app.keywords import JobDecorator
 
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 H = TypeVar("H", bound=Callable[[Run], Any])
+AroundT = TypeVar("AroundT", bound=AroundFunction)
+OnEnqueueT = TypeVar("OnEnqueueT", bound=OnEnqueueFunction)
 
 _LONGEST_SCHEMA = 63
 
@@ -56,7 +72,7 @@ class App:
         self,
         name: str,
         *,
-        database: str | None = None,
+        database: Url | None = None,
         schema: str | None = None,
         migrate: bool = True,
         concurrency: int = 16,
@@ -119,8 +135,14 @@ class App:
     def job(self, schedule: Callable[P, R], /) -> Job[P, R]: ...
     @overload
     def job(
-        self, schedule: Spec | None = None, **options: Unpack[JobOptions]
-    ) -> Callable[[Callable[P, R]], Job[P, R]]: ...
+        self,
+        schedule: Spec | None = None,
+        *,
+        kwargs: Mapping[str, Any] | None,
+        **options: Unpack[JobOptionsButKwargs],
+    ) -> 'JobDecorator[Literal["with kwargs"]]': ...
+    @overload
+    def job(self, schedule: Spec | None = None, **options: Unpack[JobOptions]) -> "JobDecorator[None]": ...
     def job(self, schedule: Any = None, **options: Any) -> Any:
         """Declare a job: each tick or `enqueue` runs once across all processes, stored and retried."""
         function, schedule = (schedule, None) if callable(schedule) else (None, schedule)
@@ -128,7 +150,7 @@ class App:
 
         def declare(function: Callable[P, R]) -> Job[P, R]:
             handler = self._declarations.add("job", function, timing, options)
-            return Job(self._client, handler, handler.function)
+            return Job(self._client, handler, self._blueprint.on_enqueue)
 
         return declare if function is None else declare(function)
 
@@ -146,7 +168,17 @@ class App:
         self._declarations.add_hook(self._blueprint.on_missed, hook)
         return hook
 
-    def remove_hook(self, hook: Callable[[Run], Any]) -> None:
+    def around(self, function: AroundT) -> AroundT:
+        """Enter the context manager `function(tick)` around every attempt, wherever its handler runs."""
+        self._declarations.add_around(function)
+        return function
+
+    def on_enqueue(self, function: OnEnqueueT) -> OnEnqueueT:
+        """Store the dict that `function()` gives as the `meta` of each run that this process enqueues."""
+        self._blueprint.on_enqueue.append(OnEnqueue(function))
+        return function
+
+    def remove_hook(self, hook: Callable[..., Any]) -> None:
         self._declarations.remove_hook(hook)
 
     # Running
@@ -346,7 +378,7 @@ class App:
         return importing()
 
     @contextmanager
-    def isolated(self, clock: Clock, database: str, *, lease: float, scratch: bool) -> Iterator[None]:
+    def isolated(self, clock: Clock, database: Url, *, lease: float, scratch: bool) -> Iterator[None]:
         """Inside this, the app uses another clock and database. It is how `Simulation` works."""
         self._life.require_stopped()
         blueprint, real = self._blueprint, self._blueprint.clock

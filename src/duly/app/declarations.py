@@ -1,6 +1,6 @@
 """Adding and removing an app's tasks, jobs and hooks, and looking them up by name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import islice
 from typing import Any, Literal
@@ -8,6 +8,7 @@ from typing import Any, Literal
 from duly.app.job import Job
 from duly.app.life import Life
 from duly.errors import ConfigError, NotFound, did_you_mean
+from duly.runtime.calling.around import Around, AroundFunction
 from duly.runtime.calling.handler import Handler
 from duly.runtime.calling.hooks import Hook
 from duly.runtime.scheduler import Blueprint
@@ -71,9 +72,16 @@ class Declarations:
             raise ConfigError(f"a hook must be a function that takes a Run, not {hook!r}")
         hooks.append(hook)
 
-    def remove_hook(self, hook: Hook) -> None:
-        for hooks in (self._blueprint.on_run, self._blueprint.on_missed):
+    def add_around(self, function: AroundFunction) -> None:
+        arounds = self._blueprint.around
+        arounds.append(Around(self._blueprint.client.settings.app, function, arounds))
+
+    def remove_hook(self, hook: Callable[..., Any]) -> None:
+        blueprint = self._blueprint
+        for hooks in (blueprint.on_run, blueprint.on_missed):
             hooks[:] = [other for other in hooks if other != hook]
+        blueprint.around[:] = [other for other in blueprint.around if other.function != hook]
+        blueprint.on_enqueue[:] = [other for other in blueprint.on_enqueue if other.function != hook]
 
     def unknown(self, name: str) -> NotFound:
         known = [*islice(self.jobs, 2000), *islice(self.tasks, 2000)]

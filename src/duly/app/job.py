@@ -1,23 +1,30 @@
 """`Job`: a declared function, with the ways to enqueue it and to store schedules for it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial, update_wrapper
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 from duly.cron import CronError
 from duly.errors import ConfigError
 from duly.options import Duration, label, seconds, timestamp, whole
-from duly.runtime.calling.arguments import to_json
+from duly.records import Run
 from duly.runtime.calling.handler import Handler
+from duly.runtime.calling.meta import OnEnqueue, checked_meta, meta_to_store
 from duly.schedule import Schedule, Spec
 from duly.store.backends.database import Mode, Work
 from duly.store.client import Client
 from duly.store.lifecycle.requests import enqueue
 from duly.store.lifecycle.writer import Payload, Request
 from duly.store.schedules.defining import store, unstore
+from duly.store.views.runs import newest_runs
 from duly.values import replace
+
+if TYPE_CHECKING:
+    from duly.app.keywords import TypedEnqueue
+else:
+    TypedEnqueue = Generic
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,14 +45,26 @@ def _plain_request(handler: Handler) -> Request:
     return Request(handler.name, handler.options.queue, handler.options.priority)
 
 
-class Enqueuer:
+class Enqueuer(TypedEnqueue[P]):
     """Enqueues a job with certain options. These calls work whether or not the app is running."""
 
-    def __init__(self, client: Client, handler: Handler, request: Request, connection: object | None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        handler: Handler,
+        on_enqueue: Sequence[OnEnqueue],
+        request: Request,
+        connection: object | None,
+        meta: Mapping[str, Any],
+    ) -> None:
+        assert handler.arguments is not None
         self._client = client
         self._handler = handler
+        self._arguments = handler.arguments
+        self._on_enqueue = on_enqueue
         self._request = request
         self._connection = connection
+        self._meta = meta
 
     def using(
         self,
@@ -55,8 +74,9 @@ class Enqueuer:
         unique: str | None = None,
         queue: str | None = None,
         priority: int | None = None,
+        meta: Mapping[str, Any] | None = None,
         connection: object | None = None,
-    ) -> "Enqueuer":
+    ) -> "Enqueuer[P]":
         """The same job with these options. With `connection`, writes join the caller's transaction."""
         request = self._request
         if delay is not None and at is not None:
@@ -72,7 +92,12 @@ class Enqueuer:
         if priority is not None:
             request = replace(request, priority=whole("priority", priority))
         return Enqueuer(
-            self._client, self._handler, request, self._connection if connection is None else connection
+            self._client,
+            self._handler,
+            self._on_enqueue,
+            request,
+            self._connection if connection is None else connection,
+            self._meta if meta is None else {**self._meta, **checked_meta(meta, "`meta`")},
         )
 
     def _send(self, write: _Write[T]) -> T:
@@ -85,12 +110,20 @@ class Enqueuer:
         if not isinstance(kwargs, Mapping):
             raise ConfigError(f"the arguments of `{self._handler.name}` must be a dict, not {kwargs!r}")
         self._handler.check_fit(kwargs)
-        return to_json(self._handler.name, kwargs)
+        return self._arguments.dump(kwargs)
+
+    def _stored_meta(self) -> str | None:
+        if not (self._on_enqueue or self._meta):
+            return None
+        return meta_to_store(self._handler.name, self._on_enqueue, self._meta)
 
     def _enqueue(self, many: Iterable[Mapping[str, Any]]) -> _Write[list[int]]:
-        payloads = [Payload(self._stored(kwargs)) for kwargs in many]
+        meta = self._stored_meta()
+        payloads = [Payload(self._stored(kwargs), meta) for kwargs in many]
         if self._request.unique is not None and len(payloads) > 1:
             raise ConfigError("a `unique` value names one run, so it cannot be used to enqueue several")
+        if self._connection is not None:
+            self._client.jobs_in_callers_transactions.add(self._handler.name)
         work = partial(enqueue, request=self._request, payloads=payloads)
         return _Write(
             work, Mode.ONE_WRITE if len(payloads) == 1 and self._request.unique is None else Mode.WRITE
@@ -101,7 +134,7 @@ class Enqueuer:
         return f"{self._handler.name}/{label('id', text, slash=True)}"
 
     def _schedule(self, many: Iterable[Entry]) -> _Write[None]:
-        if self._request != _plain_request(self._handler):
+        if self._request != _plain_request(self._handler) or self._meta:
             raise ConfigError("of the options of `using`, only `connection` applies to a stored schedule")
         entries, parse = {}, cache(Schedule)
         for entry in many:
@@ -123,14 +156,17 @@ class Enqueuer:
     def _unschedule(self, schedule_id: str | int) -> _Write[bool]:
         return _Write(partial(unstore, job=self._handler, name=self._full_name(schedule_id)))
 
-    def enqueue(self, /, **kwargs: Any) -> int:
-        """Store one run, and give its id."""
-        return self._send(self._enqueue([kwargs]))[0]
+    if not TYPE_CHECKING:  # Their types are in keywords.pyi.
 
-    async def aenqueue(self, /, **kwargs: Any) -> int:
-        if self._connection is None and self._request.unique is None and self._client.can_share_commits:
-            return await self._client.aenqueue_one(self._request, Payload(self._stored(kwargs)))
-        return (await self._asend(self._enqueue([kwargs])))[0]
+        def enqueue(self, /, **kwargs):
+            """Store one run, and give its id."""
+            return self._send(self._enqueue([kwargs]))[0]
+
+        async def aenqueue(self, /, **kwargs):
+            if self._connection is None and self._request.unique is None and self._client.can_share_commits:
+                payload = Payload(self._stored(kwargs), self._stored_meta())
+                return await self._client.aenqueue_one(self._request, payload)
+            return (await self._asend(self._enqueue([kwargs])))[0]
 
     def enqueue_many(self, many: Iterable[Mapping[str, Any]]) -> list[int]:
         """Store a run for each dict of arguments, in one transaction."""
@@ -160,15 +196,30 @@ class Enqueuer:
     async def aunschedule(self, schedule_id: str | int) -> bool:
         return await self._asend(self._unschedule(schedule_id))
 
+    def _runs(self, limit: int) -> Work[list[Run]]:
+        name, limit = self._handler.name, whole("limit", limit, 1)
+        return partial(newest_runs, name=name, state=None, limit=limit, before=None, lease=self._client.lease)
 
-class Job(Enqueuer, Generic[P, R]):
+    def runs(self, limit: int = 100) -> list[Run]:
+        """The job's runs, newest first. With a `connection`, also those that it has not committed yet."""
+        if self._connection is None:
+            return self._client.read(self._runs(limit), [])
+        return self._send(_Write(self._runs(limit), Mode.READ))
+
+    async def aruns(self, limit: int = 100) -> list[Run]:
+        if self._connection is None:
+            return await self._client.host.to_thread(partial(self.runs, limit))
+        return await self._asend(_Write(self._runs(limit), Mode.READ))
+
+
+class Job(Enqueuer[P], Generic[P, R]):
     """What `@app.job` gives. Calling it calls the function, here and now."""
 
-    def __init__(self, client: Client, handler: Handler, function: Callable[P, R]) -> None:
-        update_wrapper(self, function, updated=())
-        super().__init__(client, handler, _plain_request(handler), None)
+    def __init__(self, client: Client, handler: Handler, on_enqueue: Sequence[OnEnqueue]) -> None:
+        update_wrapper(self, handler.function, updated=())
+        super().__init__(client, handler, on_enqueue, _plain_request(handler), None, {})
         self.name = handler.name
-        self.function = function
+        self.function: Callable[P, R] = handler.function
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)

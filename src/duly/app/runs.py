@@ -1,5 +1,6 @@
 """Looking at runs, processes and health."""
 
+import logging
 from functools import partial
 from typing import TypeVar
 
@@ -8,6 +9,7 @@ from duly.app.life import Life
 from duly.errors import ConfigError, DatabaseError, NotFound
 from duly.options import whole
 from duly.records import STATES, Health, JobStats, ProcessInfo, Run, State
+from duly.runtime.calling.logs import log
 from duly.store.backends.database import Work
 from duly.store.client import Client
 from duly.store.views import cluster, runs, stats
@@ -41,10 +43,22 @@ class RunViews:
             return [run for run in older if state in (None, run.state)][:limit]
         if name is not None and not name.isprintable():
             return []
-        return self.read(
+        found: list[Run] = self.read(
             partial(runs.newest_runs, name=name, state=state, limit=limit, before=before, lease=self.lease),
             [],
         )
+        if not found and state is None and before is None:
+            self._hint_at_open_transaction(name)
+        return found
+
+    def _hint_at_open_transaction(self, name: str | None) -> None:
+        """A test whose fixture rolls back is about to fail, and its report will show this."""
+        jobs = self._client.jobs_in_callers_transactions
+        for job in sorted(jobs if name is None else jobs & {name}):
+            jobs.discard(job)
+            message = "%s was enqueued in a transaction that has not committed, so app.runs() has no run; "
+            message += "to look inside that transaction, use job.using(connection=...).runs()"
+            log.now(logging.WARNING, message, job, extra={"job": job})
 
     def of_task(self, name: str | None) -> list[Run]:
         scheduler = self._life.scheduler

@@ -10,10 +10,12 @@ from threading import get_ident
 from typing import TYPE_CHECKING, TypeVar
 
 from duly.runtime.calling import logs
+from duly.runtime.calling.around import Around
 from duly.runtime.calling.executor import Executor, StopReason
 from duly.runtime.calling.handler import Handler
 from duly.runtime.calling.hooks import Hook, Hooks
 from duly.runtime.calling.logs import log
+from duly.runtime.calling.meta import OnEnqueue
 from duly.runtime.clock import Clock, Timer
 from duly.runtime.reporter import Reporter
 from duly.runtime.stopping import Waits
@@ -50,6 +52,8 @@ class Blueprint:
     jobs: dict[str, Handler] = field(default_factory=dict)
     on_run: list[Hook] = field(default_factory=list)
     on_missed: list[Hook] = field(default_factory=list)
+    on_enqueue: list[OnEnqueue] = field(default_factory=list)
+    around: list[Around] = field(default_factory=list)
 
 
 class Scheduler(Service):
@@ -67,7 +71,7 @@ class Scheduler(Service):
         self._timer = Timer(clock)
         self._supervisor = Supervisor()
         client = blueprint.client
-        self._executor = Executor(clock, client.host, client.host_for_child(), resources)
+        self._executor = Executor(clock, client.host, client.host_for_child(), resources, blueprint.around)
         self._hooks = Hooks(client.host)
         self._reporter = Reporter(self._hooks, blueprint.on_run, blueprint.on_missed)
         self._worker: Worker | None = None

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from weakref import finalize, ref
 
 from duly.errors import ConfigError
 from duly.host import Host
+from duly.store.backends import callers
 from duly.store.backends.database import Database, Mode, Settings, Work
 from duly.store.backends.urls import Address, open_database, read_url
 from duly.store.group_commit import GroupCommit
@@ -88,6 +88,7 @@ class Client:
         self._current: tuple[object, Database] | None = None
         self._lock = Lock()
         self._group_commit = GroupCommit()
+        self.jobs_in_callers_transactions: set[str] = set()  # for a hint, if their runs are not seen
 
     def __reduce__(self) -> tuple[Any, ...]:
         database = self.database
@@ -210,17 +211,12 @@ class Client:
 
     async def awrite(self, work: Work[T], connection: object | None = None, mode: Mode = Mode.WRITE) -> T:
         """A caller's connection is only used in the caller's own task, or in its host's thread for it."""
-        write = partial(self.write, work, connection, mode)
-        if not _is_drivers(connection):
-            return await self.host.to_thread(write)
+        if not callers.is_known(connection):
+            return await self.host.to_thread(partial(self.write, work, connection, mode))
         database = self.database
-        if database.has_one_writer:
-            return write()
-        from duly.store.backends import awaiting
-
-        if database.shared.tables is None:
+        if database.shared.tables is None and not database.has_one_writer:
             await self.host.to_thread(database.open_tables)
-        return await awaiting.call(write)
+        return await callers.call_with(connection, database, partial(self.write, work, mode=mode))
 
     @property
     def can_share_commits(self) -> bool:
@@ -266,12 +262,3 @@ class _HostsUrl:
     def __call__(self) -> str:
         url = read_url(self.host.database(), "the host's database").url
         return url if _PASSWORD.sub("", url) == _PASSWORD.sub("", self.first) else self.first
-
-
-def _is_drivers(connection: object) -> bool:
-    """Whether it is a database driver's own connection, rather than a host's or none."""
-    sqlite3, psycopg = sys.modules.get("sqlite3"), sys.modules.get("psycopg")
-    return bool(
-        (sqlite3 and isinstance(connection, sqlite3.Connection))
-        or (psycopg and isinstance(connection, psycopg.BaseConnection))
-    )

@@ -1,43 +1,58 @@
-"""A job's arguments as JSON. What would not come back just as it was sent is refused."""
+"""A job's arguments: as they are sent, in their JSON form, and as the text that is stored."""
 
-import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from duly.errors import ConfigError
+from duly.runtime.calling.codec import Codec, Misfit, codec_for, to_text
 
-LARGEST_ARGUMENTS = 1 << 20
-_SCALARS = frozenset({str, int, float, bool, type(None)})
-_encode = json.JSONEncoder(allow_nan=False).encode
-
-
-def to_json(job: str, kwargs: Mapping[str, Any]) -> str | None:
-    if not kwargs:
-        return None
-    try:
-        text = _encode(plain := dict(kwargs))
-        if len(text) > LARGEST_ARGUMENTS and _size(plain) > LARGEST_ARGUMENTS:
-            raise ValueError("they are over the limit of 1 MiB; pass an id, and keep the data elsewhere")
-        for key, value in plain.items():
-            if type(value) not in _SCALARS and (change := _change_in(value)):
-                raise ValueError(f"`{key}` would come back changed: {change}")
-        if "\\ud" in text and json.loads(text) != plain:
-            raise ValueError("they would come back changed: two surrogates in a row become one character")
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ConfigError(f"the arguments of `{job}` cannot be stored as JSON: {error}") from None
-    return text
+# A handler that takes `**kwargs` may be sent ever new names.
+_MOST_CODECS = 1000
 
 
-def _change_in(value: object) -> str | None:
-    """Enums and other subclasses are equal to what comes back, so types are compared instead."""
-    if type(value) is dict:
-        if any(type(key) is not str for key in value):
-            return "use plain text for keys"
-        value = [*value.values()]
-    if type(value) is list:
-        return next(filter(None, (_change_in(item) for item in value if type(item) not in _SCALARS)), None)
-    return f"JSON has no {type(value).__name__}; use plain text, numbers, lists and dicts"
+class Arguments:
+    """An annotation is resolved when it is first needed. By then its module has been imported whole."""
 
+    __slots__ = ("_codecs", "_function", "_job")
 
-def _size(value: object) -> int:
-    return len(json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
+    def __init__(self, job: str, function: Callable[..., Any]) -> None:
+        self._job = job
+        self._function = function
+        self._codecs: dict[str, Codec] = {}
+
+    def _codec(self, name: str) -> Codec:
+        if len(self._codecs) >= _MOST_CODECS:
+            self._codecs = {}
+        codec = self._codecs[name] = codec_for(self._function, name)
+        return codec
+
+    def json_form(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """It is the same whether a value is sent as its type or in its JSON form."""
+        codecs, form = self._codecs, {}
+        try:
+            for name, value in kwargs.items():
+                form[name] = (codecs.get(name) or self._codec(name)).dump(value)
+        except (Misfit, RecursionError) as error:
+            raise self._refusal(error) from error.__cause__
+        return form
+
+    def to_text(self, form: dict[str, Any]) -> str | None:
+        try:
+            return to_text(form) if form else None
+        except (Misfit, RecursionError) as error:
+            raise self._refusal(error) from None
+
+    def dump(self, kwargs: Mapping[str, Any]) -> str | None:
+        return self.to_text(self.json_form(kwargs)) if kwargs else None
+
+    def load(self, form: Mapping[str, Any]) -> dict[str, Any]:
+        codecs, kwargs = self._codecs, {}
+        try:
+            for name, value in form.items():
+                kwargs[name] = (codecs.get(name) or self._codec(name)).load(value)
+        except Misfit as error:
+            raise ConfigError(f"the stored arguments do not fit `{self._job}`: {error}") from error.__cause__
+        return kwargs
+
+    def _refusal(self, error: Exception) -> ConfigError:
+        return ConfigError(f"the arguments of `{self._job}` cannot be stored as JSON: {error}")

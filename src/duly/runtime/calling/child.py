@@ -13,8 +13,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Awaitable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -22,11 +22,12 @@ from typing import Any, BinaryIO, NamedTuple
 from duly.host import Host
 from duly.outcomes import Failure
 from duly.runtime import signals
-from duly.runtime.calling import judging
+from duly.runtime.calling import around, judging
+from duly.runtime.calling.arguments import Arguments
 from duly.runtime.calling.failures import failure_of
 from duly.runtime.calling.handler import Handler
 from duly.runtime.calling.locating import Location
-from duly.runtime.calling.tick import Notes
+from duly.runtime.calling.tick import Notes, Tick
 from duly.runtime.importing import importing
 
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
@@ -35,6 +36,20 @@ _START = (
     "import pickle, sys; f = open(sys.argv[1], 'rb'); sys.path[:] = pickle.load(f); "
     "from duly.runtime.calling.child import serve; serve(f, sys.argv[2])"
 )
+
+
+class _Attempt(NamedTuple):
+    """It is read last, because its values may be of classes from the handler's module."""
+
+    job: str | None  # None for a task
+    kwargs: dict[str, Any]
+    takes_tick: bool
+    tick: Tick | None
+    notes: Notes | None
+
+    def call(self, function: Callable[..., Any]) -> Any:
+        kwargs = Arguments(self.job, function).load(self.kwargs) if self.job else self.kwargs
+        return function(**kwargs, tick=self.tick) if self.takes_tick else function(**kwargs)
 
 
 class Reply(NamedTuple):
@@ -53,8 +68,23 @@ class Child:
 
     SECONDS_TO_STOP = 1.0  # between the two
 
-    def __init__(self, host: Host, handler: Handler, kwargs: Mapping[str, Any], notes: Notes | None) -> None:
-        self._parts = (sys.path, host, handler.locator and handler.locator.for_child(), (dict(kwargs), notes))
+    def __init__(
+        self,
+        host: Host,
+        handler: Handler,
+        arounds: Sequence[around.Around],
+        kwargs: Mapping[str, Any],
+        tick: Tick | None,
+        notes: Notes | None,
+    ) -> None:
+        job = handler.name if handler.arguments else None
+        self._parts = (
+            sys.path,
+            host,
+            handler.locator and handler.locator.for_child(),
+            [each.locator.for_child() for each in arounds],
+            _Attempt(job, dict(kwargs), "tick" in handler.signature.injected, tick, notes),
+        )
         self._process: subprocess.Popen[bytes] | None = None
         self._unwanted = False
         self.terminate = partial(self._signal, signal.SIGTERM)
@@ -106,12 +136,14 @@ def serve(request: BinaryIO, reply_path: str) -> None:
             host.prepare_process()
             function = pickle.load(request)
             function = function.load() if isinstance(function, Location) else function
-            kwargs, notes = pickle.load(request)
-        if notes is not None:
+            arounds = [location.load() for location in pickle.load(request)]
+            attempt: _Attempt = pickle.load(request)
+        notes = attempt.notes
+        if attempt.takes_tick:
             signals.handle({signal.SIGTERM: lambda *_: setattr(notes, "should_stop", True)})
         has_begun = True
-        with host.attempt():
-            if (rest := judging.rest_of(function(**kwargs))) is not None:
+        with host.attempt(), around.enter(arounds, attempt.tick) if attempt.tick else nullcontext():
+            if (rest := judging.rest_of(attempt.call(function))) is not None:
                 asyncio.run(_finish(rest))
     except BaseException as error:
         # A module that exits while it is imported has not done the handler's work.

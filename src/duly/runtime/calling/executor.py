@@ -3,7 +3,7 @@
 import asyncio
 import types
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Generator, Mapping
+from collections.abc import Awaitable, Generator, Mapping, Sequence
 from contextvars import Context, copy_context
 from enum import Enum
 from functools import partial
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from duly.host import Host
 from duly.outcomes import Ending, Failure, Outcome
-from duly.runtime.calling import judging
+from duly.runtime.calling import around, judging
 from duly.runtime.calling.handler import Handler
 from duly.runtime.calling.tick import Notes, Tick
 from duly.runtime.clock import Clock
@@ -47,6 +47,7 @@ class Call(ABC):
         self.control: asyncio.Task[None] | Child | None = None
 
     def kwargs(self) -> Mapping[str, Any]:
+        """A job's are in their JSON form."""
         return self.handler.kwargs
 
     def may_begin(self, now: float) -> bool:
@@ -72,6 +73,8 @@ class Call(ABC):
         ending = Ending.SUCCEEDED if failure is None else Ending.FAILED
         if notes is None:
             return Outcome(ending, seconds, failure)
+        if failure and notes.reported:
+            failure = replace(failure, reported=True)
         return Outcome(ending, seconds, failure, notes.output, notes.called_complete)
 
 
@@ -85,7 +88,9 @@ def _raise_keyboard_interrupt() -> None:
 
 
 class Executor:
-    def __init__(self, clock: Clock, host: Host, child_host: Host, resources: object) -> None:
+    def __init__(
+        self, clock: Clock, host: Host, child_host: Host, resources: object, arounds: Sequence[around.Around]
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         # Each call gets a copy: of what `lifespan` set, and of no other call's.
         self._context = copy_context()
@@ -93,6 +98,7 @@ class Executor:
         self._host = host
         self._child_host = child_host
         self._resources = resources
+        self._arounds = arounds
         self._host_wraps_async = type(host).async_attempt is not Host.async_attempt
         self._threads = Threads(self._loop)
         self._timeouts: dict[Call, asyncio.TimerHandle] = {}
@@ -121,30 +127,45 @@ class Executor:
         # Not `create_task`: an eager task factory would run the handler inside the caller.
         call.control = asyncio.Task(coroutine, loop=self._loop, name=call.handler.name, context=context)
 
-    def _begin(self, call: Call) -> Mapping[str, Any] | None:
-        """The handler's arguments, or None if it is no longer to be called."""
+    def _begin(self, call: Call) -> bool:
+        """False if the handler is no longer to be called."""
         now = self._now()
         if self.closed or call.stop_reason not in (None, StopReason.TIMEOUT) or not call.may_begin(now):
-            return None
+            return False
         call.started = now
-        kwargs, injected = call.kwargs(), call.handler.signature.injected
-        if injected:
+        return True
+
+    def _tick(self, call: Call) -> Tick:
+        call.notes = Notes()
+        if call.stop_reason is not None:
+            call.notes.should_stop = True
+        return call.make_tick(call.notes)
+
+    def _call(self, call: Call) -> Any:
+        if not self._arounds:
+            return self._call_handler(call, None)
+        tick = self._tick(call)
+        entered = around.enter([each.function for each in self._arounds], tick)
+        return around.call_inside(entered, partial(self._call_handler, call, tick))
+
+    def _call_handler(self, call: Call, tick: Tick | None) -> Any:
+        handler, kwargs = call.handler, call.kwargs()
+        if kwargs and handler.arguments:
+            kwargs = handler.arguments.load(kwargs)
+        if injected := handler.signature.injected:
             kwargs = dict(kwargs)
             if "tick" in injected:
-                call.notes = Notes()
-                if call.stop_reason is not None:
-                    call.notes.should_stop = True
-                kwargs["tick"] = call.make_tick(call.notes)
+                kwargs["tick"] = tick or self._tick(call)
             if "resources" in injected:
                 kwargs["resources"] = self._resources
-        return kwargs
+        return handler.function(**kwargs)
 
     async def _on_loop(self, call: Call, rest: Awaitable[object] | None) -> None:
         failure, mark = None, judging.process_mark
         try:
             await _pause()
-            if rest is None and (kwargs := self._begin(call)) is not None:
-                rest = call.handler.function(**kwargs)
+            if rest is None and self._begin(call):
+                rest = self._call(call)
             if (
                 rest is not None
                 and (value := await (self._in_host(call, rest) if self._host_wraps_async else rest))
@@ -174,13 +195,13 @@ class Executor:
         """It sets the outcome itself, because the loop may be gone by the time that it returns."""
         failure, mark = None, judging.process_mark
         try:
-            if (kwargs := self._begin(call)) is None:
+            if not self._begin(call):
                 pass
             elif call.handler.locator:
-                failure = self._in_child(call, kwargs)
+                failure = self._in_child(call)
             else:
                 with self._host.attempt():
-                    value = call.handler.function(**kwargs)
+                    value = self._call(call)
                 if value is not None and (rest := judging.rest_of(value)) is not None:
                     return rest
         except BaseException as error:
@@ -189,10 +210,12 @@ class Executor:
         call.outcome = call.judge(failure, self._now())
         return None
 
-    def _in_child(self, call: Call, kwargs: Mapping[str, Any]) -> Failure | None:
+    def _in_child(self, call: Call) -> Failure | None:
         from duly.runtime.calling.child import Child
 
-        call.control = child = Child(self._child_host, call.handler, kwargs, call.notes)
+        arounds = [*self._arounds]
+        tick = self._tick(call) if arounds or "tick" in call.handler.signature.injected else None
+        call.control = child = Child(self._child_host, call.handler, arounds, call.kwargs(), tick, call.notes)
         if call.stop_reason:
             child.kill()
         reply = child.run()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from duly.errors import ConfigError, did_you_mean
 from duly.options import Options, check_options, label
-from duly.runtime.calling.arguments import to_json
+from duly.runtime.calling.arguments import Arguments
 from duly.runtime.calling.calendars import CalendarCalls
 from duly.runtime.calling.signature import signature_of
 from duly.schedule import Schedule
@@ -28,8 +28,8 @@ def _shared(schedule: Schedule | None, spelling: str, options: Options) -> tuple
 
 class Handler:
     __slots__ = (
-        *("_calendar", "description", "function", "kind", "kwargs", "kwargs_json", "locator", "name"),
-        *("options", "schedule", "signature"),
+        *("_calendar", "arguments", "description", "function", "kind", "kwargs", "kwargs_json", "locator"),
+        *("name", "options", "schedule", "signature"),
     )
 
     def __init__(
@@ -56,8 +56,11 @@ class Handler:
             raise ConfigError(f"`kwargs` must be a dict of keyword arguments, not {kwargs!r}")
         self.kwargs = dict(kwargs) if kwargs else NO_KWARGS
         self.check_fit(self.kwargs, complete=schedule is not None)
-        # Each attempt of a job reads its own copy from this.
-        self.kwargs_json = to_json(self.name, self.kwargs) if kind == "job" else None
+        # A task's arguments are never stored, so they are passed as they are.
+        self.arguments = Arguments(self.name, function) if kind == "job" else None
+        # Each attempt of a job reads its own copy from this. What is not defined yet may be by then,
+        # so these annotations are not kept.
+        self.kwargs_json = Arguments(self.name, function).dump(self.kwargs) if kind == "job" else None
         self._calendar = CalendarCalls() if schedule and schedule.calendar_is_code else None
         self.locator = self._locator_for_child(app) if self.options.process else None
         if self.options.timeout is not None and not (self.options.process or self.signature.is_async):

@@ -5,7 +5,7 @@ import inspect
 import os
 import pickle
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from importlib.util import module_from_spec, spec_from_file_location
@@ -19,6 +19,8 @@ from duly.runtime.calling.signature import layers
 _MAIN_IN_CHILD = "__duly_main__"
 # By the names of the app and the handler. A child fills it by importing the module that declares them.
 _declared: WeakValueDictionary[tuple[str, str], Callable[..., Any]] = WeakValueDictionary()
+# Likewise, by the names of the app and the function, and its place among those of that name.
+_hooks: "WeakValueDictionary[tuple[str, str, int], HookLocator]" = WeakValueDictionary()
 
 
 class _Module(NamedTuple):
@@ -132,6 +134,52 @@ class Locator:
             _by_name(sys.modules.get(location.module.name), location.qualname or "") is self._function
         )
         return location if has_its_name else location._replace(qualname=None)
+
+
+class HookLocation(NamedTuple):
+    """What the child is sent for an `around` function. It has already imported the handler's module."""
+
+    key: tuple[str, str, int]
+    declared_in: _Module | None
+    module: _Module | None  # if its own name there leads to it
+    pickled: bytes | None
+
+    def load(self) -> Any:
+        app, name, _ = self.key
+        if self.key not in _hooks and self.module:
+            return _by_name(self.module.load(), name.partition(":")[2])
+        if self.key not in _hooks and self.pickled:
+            return pickle.loads(self.pickled)
+        if self.key not in _hooks and self.declared_in:
+            self.declared_in.load()
+        if self.key not in _hooks:
+            raise GiveUp(
+                f"the child process cannot find `{name}`, an `around` function of app `{app}`; with "
+                "`process=True`, define it at the top level of a module, or add it where the app is made"
+            )
+        return _hooks[self.key].function
+
+
+class HookLocator:
+    """A hook may be a closure, so the child first looks among those that its own imports have added."""
+
+    def __init__(self, app: str, function: Callable[..., Any], others: "Sequence[HookLocator]") -> None:
+        self.function = function
+        named = function if hasattr(function, "__qualname__") else type(function)
+        self._module, self._qualname = _Module.named(named.__module__), named.__qualname__
+        name = f"{self._module.name.replace(_MAIN_IN_CHILD, '__main__')}:{self._qualname}"
+        namesakes = [other._key[2] for other in others if other._key[1] == name]
+        self._key: tuple[str, str, int] = app, name, max(namesakes, default=0) + 1
+        self._declared_in = _declaring_module()
+        _hooks[self._key] = self
+
+    def for_child(self) -> HookLocation:
+        pickled = None
+        has_its_name = _by_name(sys.modules.get(self._module.name), self._qualname) is self.function
+        if not has_its_name:
+            with suppress(Exception):
+                pickled = pickle.dumps(self.function)
+        return HookLocation(self._key, self._declared_in, self._module if has_its_name else None, pickled)
 
 
 def _declaring_module() -> _Module | None:

@@ -150,6 +150,8 @@ class Log:
             vars(record).update(extra or {})
             if created is not None:
                 record.created, record.msecs = created, created % 1 * 1000 // 1
+            if failure and failure.reported:
+                record.reported = True
             if failure and failure.traceback:
                 record.exc_text = failure.traceback.rstrip()
             logger.handle(record)

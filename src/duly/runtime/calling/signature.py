@@ -1,9 +1,9 @@
 """How a function wants to be called, through whatever decorators it has."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from inspect import Parameter
 from itertools import islice
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -12,6 +12,11 @@ from duly.errors import ConfigError
 
 INJECTED = frozenset({"tick", "resources"})
 _MOST_DECORATORS = 100
+_LEAVE_NAMES_UNRESOLVED: dict[str, Any] = {}
+if sys.version_info >= (3, 14):  # An annotation may name what is only imported for a type checker.
+    from annotationlib import Format
+
+    _LEAVE_NAMES_UNRESOLVED["annotation_format"] = Format.FORWARDREF
 
 
 class Signature(NamedTuple):
@@ -54,11 +59,27 @@ def _unwrap(function: Any) -> Iterator[Callable[..., Any]]:
             function = getattr(function, "__wrapped__", None)
 
 
-def _parameters(function: Callable[..., Any]) -> list[Parameter] | None:
+def own_signature(function: Callable[..., Any]) -> inspect.Signature | None:
+    """Not that of the function which it wraps."""
     try:
-        return list(inspect.signature(function, follow_wrapped=False).parameters.values())
+        return inspect.signature(function, follow_wrapped=False, **_LEAVE_NAMES_UNRESOLVED)
     except ValueError:  # Some built-in functions and wrappers have no signature.
         return None
+
+
+def can_take(function: Callable[..., Any], *arguments: object) -> bool:
+    try:
+        inspect.signature(function, **_LEAVE_NAMES_UNRESOLVED).bind(*arguments)
+    except TypeError:
+        return False
+    except ValueError:
+        pass
+    return True
+
+
+def require_takes(what: str, function: Any, parameter: str) -> None:
+    if not callable(function) or not can_take(function, parameter):
+        raise ConfigError(f"{what} is called as `function({parameter})`, which {function!r} cannot be")
 
 
 def _mentioned(decorator: Callable[..., Any]) -> set[str]:
@@ -77,8 +98,9 @@ def _read(function: Callable[..., Any]) -> Signature:
     required: frozenset[str] | None = None
     takes_any = False
     for layer in layers(function):
-        if (parameters := _parameters(layer)) is None:
+        if (signature := own_signature(layer)) is None:
             continue
+        parameters = signature.parameters.values()
         named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
         names.update(parameter.name for parameter in named)
         if required is None:  # A decorator may supply whatever the layers inside it require.

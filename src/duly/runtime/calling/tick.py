@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
-from typing import Protocol
+from typing import Any, Protocol
 
 from duly.errors import ConfigError
 from duly.periods import Period, instant
+from duly.store.lifecycle.rows import read_or_empty
 
 OUTPUT_KEPT = 16_000
 
@@ -24,13 +25,17 @@ class Notes:
     should_stop: bool = False
     saw_should_stop: bool = False
     called_complete: bool = False
+    reported: bool = False  # an `around` has sent the handler's exception to an error tracker
     output: str | None = None
 
 
 class Tick:
     """The fire time that a run is for, and the period `(since, at]` that it covers."""
 
-    __slots__ = ("_app", "_notes", "_period", "_receipt", "_suffix", "_zone", "attempt", "name")
+    __slots__ = (
+        *("_app", "_meta", "_notes", "_period", "_receipt", "_suffix", "_zone"),
+        *("attempt", "name", "run_id"),
+    )
 
     def __init__(
         self,
@@ -42,7 +47,10 @@ class Tick:
         attempt: int = 1,
         suffix: str = "",
         receipt: Receipt | None = None,
+        run_id: int | None = None,
+        meta: str | None = None,
     ) -> None:
+        self.run_id = run_id  # None for a task
         self.name = name
         self.attempt = attempt
         self._app = app
@@ -51,6 +59,7 @@ class Tick:
         self._notes = notes
         self._suffix = suffix
         self._receipt = receipt
+        self._meta = meta
 
     @property
     def at(self) -> datetime:
@@ -76,6 +85,11 @@ class Tick:
     def key(self) -> str:
         """An idempotency key: the same on every attempt and every machine."""
         return f"{self._app}/{self.name}@{self.at.isoformat().removesuffix('+00:00')}Z{self._suffix}"
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """What `using(meta=...)` and the `on_enqueue` hooks stored with the run."""
+        return read_or_empty(self._meta)
 
     @property
     def cancelled(self) -> bool:
@@ -108,3 +122,8 @@ class Tick:
 
     def __repr__(self) -> str:
         return f"<Tick {self.key} since={self.since.isoformat()} count={self.count} attempt={self.attempt}>"
+
+
+def mark_reported(tick: Tick) -> None:
+    """From an `around`: the log record of this attempt's failure need not be sent to a tracker again."""
+    tick._notes.reported = True

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, cast
 from urllib.parse import unquote
 
 from duly.errors import ConfigError
@@ -23,6 +23,15 @@ _NOT_FOR_SQLITE = {"check_same_thread", "timeout", "detect_types", "isolation_le
 _SSL_MODES = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
 
 
+class _SQLAlchemyUrl(Protocol):
+    @property
+    def database(self) -> str | None: ...
+    def render_as_string(self, hide_password: bool = ...) -> str: ...
+
+
+Url = str | _SQLAlchemyUrl
+
+
 class Address(NamedTuple):
     url: str  # in one spelling, which psycopg or sqlite3 accepts
     schema: str | None = None
@@ -30,12 +39,16 @@ class Address(NamedTuple):
 
 def read_url(url: object, source: str, *, in_memory_is_fine: bool = False) -> Address:
     """`source` says where the URL came from. A relative path is made absolute."""
+    if hasattr(url, "render_as_string"):
+        url = _text_of(cast(_SQLAlchemyUrl, url))
     if not isinstance(url, str):
         raise ConfigError(f"{source} must be a URL ({_FORMS}), not a {type(url).__name__}")
     url = url.strip()
     if not url:
         raise ConfigError(f"{source} is empty; give {_FORMS}, or leave it unset")
     if scheme := _POSTGRES.match(url):
+        if re.match(r"[^/@]*:\*\*\*@", url[scheme.end() :]):
+            raise ConfigError(f"{source} has `***` for its password; pass SQLAlchemy's URL, not str(url)")
         return _postgres_address(url[scheme.end() :])
     if scheme := _SQLITE.match(url):
         path = url[scheme.end() :]
@@ -49,6 +62,15 @@ def read_url(url: object, source: str, *, in_memory_is_fine: bool = False) -> Ad
     start = re.match(r"[\w+]+:/+", url)
     found = f"starts with `{start[0]}`" if start else "is not a URL"
     raise ConfigError(f"{source} {found}; give {_FORMS}")
+
+
+def _text_of(url: _SQLAlchemyUrl) -> str:
+    """SQLAlchemy leaves a space in a password as it is, and writes one in an option as `+`."""
+    text = url.render_as_string(hide_password=False)
+    place, mark, query = text.partition("?")
+    if place.startswith("sqlite"):
+        return f"{_SQLITE_PREFIX}{url.database or ':memory:'}{mark}{query}"
+    return place.replace(" ", "%20") + mark + query.replace("+", "%20")
 
 
 def _postgres_address(rest: str) -> Address:

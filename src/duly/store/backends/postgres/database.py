@@ -16,7 +16,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from duly.errors import ConfigError
-from duly.store.backends import awaiting
+from duly.store.backends import awaiting, callers
 from duly.store.backends.database import (
     NO_TRANSACTION,
     Database,
@@ -137,7 +137,9 @@ class Postgres(Database):
         return result
 
     def _join(self, connection: object, work: Work[T], mode: Mode) -> T:
-        caller = adapt(connection, self)
+        connection = callers.unwrap(connection)
+        if (caller := adapt(connection)) is None:
+            raise callers.refusal(connection, self)
         self.open_tables()
         tx = self._transaction(caller.execute, None, is_callers=True)
         outside = caller.commits_each_statement()
@@ -148,20 +150,11 @@ class Postgres(Database):
             work = partial(_reading_only_what_it_needs, work)
         if mode is not Mode.WRITE:
             return work(tx)
-        tx.run_as_written("BEGIN ISOLATION LEVEL READ COMMITTED" if outside else "SAVEPOINT duly")
-        try:
-            result = work(tx)
-        except BaseException:
-            with suppress(Exception):  # The connection may be what failed.
-                for statement in ("ROLLBACK",) if outside else ("ROLLBACK TO duly", "RELEASE duly"):
-                    tx.run_as_written(statement)
-            raise
-        tx.run_as_written("COMMIT" if outside else "RELEASE duly")
-        return result
+        return _in_own_transaction(work, tx) if outside else _in_savepoint(work, tx)
 
     def _require_same_database(self, caller: Caller, tx: Transaction) -> None:
         tables = self.shared.tables
-        if caller.connection in self._checked or tables is None:
+        if caller.identity in self._checked or tables is None:
             return
         # The first look cannot fail, because an error would end the caller's transaction.
         [(has_table,)] = tx.run(
@@ -171,7 +164,7 @@ class Postgres(Database):
         # It sees no row if its snapshot is older than the tables.
         if not has_table or tx.run("SELECT 1 FROM duly_schema WHERE identity <> :ours", ours=tables.identity):
             raise ConfigError(f"the connection is not to the app's own {self}")
-        self._checked.add(caller.connection)
+        self._checked.add(caller.identity)
 
     def listen(self, heard: Listener, stop: Event) -> None:
         through_pooler = False
@@ -193,6 +186,32 @@ class Postgres(Database):
             for notice in connection.notifies(timeout=0.25):
                 if notice.payload in payloads:
                     heard((payloads[notice.payload],))
+
+
+def _in_own_transaction(work: Work[T], tx: Transaction) -> T:
+    """Even if it is cancelled during BEGIN or COMMIT, the connection is not left in a transaction."""
+    try:
+        tx.run_as_written("BEGIN ISOLATION LEVEL READ COMMITTED")
+        result = work(tx)
+        tx.run_as_written("COMMIT")
+    except BaseException:
+        with suppress(Exception):  # The connection may be what failed.
+            tx.run_as_written("ROLLBACK")
+        raise
+    return result
+
+
+def _in_savepoint(work: Work[T], tx: Transaction) -> T:
+    tx.run_as_written("SAVEPOINT duly")
+    try:
+        result = work(tx)
+    except BaseException:
+        with suppress(Exception):
+            tx.run_as_written("ROLLBACK TO duly")
+            tx.run_as_written("RELEASE duly")
+        raise
+    tx.run_as_written("RELEASE duly")
+    return result
 
 
 def _reading_only_what_it_needs(work: Work[T], tx: Transaction) -> T:

@@ -7,10 +7,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
+from functools import partial
 from threading import Event
 from typing import Self, TypeVar
 
 from duly.errors import ConfigError, DatabaseError, DatabaseUnavailable, LockTimeout
+from duly.store.backends import callers
 from duly.store.backends.database import NO_TRANSACTION, Database, Listener, Mode, Settings, Work
 from duly.store.backends.migrations import VERSION
 from duly.store.backends.sqlite.file import File, FileReplaced
@@ -111,15 +113,27 @@ class SQLite(Database):
         )
 
     def _join(self, connection: object, work: Work[T], mode: Mode) -> T:
-        if not isinstance(connection, sqlite3.Connection):
-            raise ConfigError(f"the connection must be sqlite3's, to {self}, not {type(connection).__name__}")
+        given = callers.unwrap(connection)
+        join = partial(self._join_sqlite3, work=work, mode=mode)
+        if callers.is_a(given, callers.SQLALCHEMY) and given.dialect.name == "sqlite":
+            given, is_async = given.connection.dbapi_connection, given.dialect.is_async
+            if is_async:
+                result: T = given.run_async(partial(callers.in_aiosqlite_thread, function=join))
+                return result
+        if not isinstance(given, sqlite3.Connection):
+            raise callers.refusal(given, self)
+        return join(given)
+
+    def _join_sqlite3(self, connection: sqlite3.Connection, work: Work[T], mode: Mode) -> T:
+        try:
+            connection.total_changes  # noqa: B018
+        except sqlite3.ProgrammingError:
+            raise ConfigError(callers.CLOSED) from None
         with _plain_text(connection):
             tx = SQLiteTransaction(connection, self.settings.app, self._now(), is_callers=True)
             theirs = tx.run_as_written("PRAGMA database_list")[0][2]
             if not self._file.is_uri and os.path.realpath(theirs) != os.path.realpath(self._file.path):
-                raise ConfigError(
-                    f"the connection is to {theirs or 'memory'}, but the app's database is {self}"
-                )
+                raise callers.other_database(theirs or "memory", self)
             with _all_or_nothing(connection, mode):
                 self._open_tables_for_caller(tx, mode)
                 return work(tx)
