@@ -139,7 +139,11 @@ class Named(Protocol):
 
 
 class _SharedOptions(TypedDict, total=False):
+class _Kwargs(TypedDict, total=False):
     kwargs: Mapping[str, Any] | None
+
+
+class _SharedOptions(TypedDict, total=False):
     overlap: Overlap
     missed: Missed
     max_delay: Duration | None
@@ -150,7 +154,7 @@ class _SharedOptions(TypedDict, total=False):
     description: str
 
 
-class LoopOptions(_SharedOptions, total=False):
+class LoopOptions(_SharedOptions, _Kwargs, total=False):
     """The keywords of `run_scheduled_loop`."""
 
     at_start: bool
@@ -162,9 +166,7 @@ class TaskOptions(LoopOptions, total=False):
     name: str
 
 
-class JobOptions(_SharedOptions, total=False):
-    """The keywords of `App.job`."""
-
+class JobOptionsButKwargs(_SharedOptions, total=False):
     name: str
     queue: str
     priority: int
@@ -172,6 +174,10 @@ class JobOptions(_SharedOptions, total=False):
     after: Sequence[Named | str]
     keep_result: bool
     if_interrupted: Interrupted
+
+
+class JobOptions(JobOptionsButKwargs, _Kwargs, total=False):
+    """The keywords of `App.job`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,6 +39,7 @@ class Failure(Value, frozen=True):
     retriable: bool = True
     chain: tuple[Raised, ...] = ()  # the exception, and then its causes
     retry_after: float | None = None  # the seconds that a `RetryAfter` asks for
+    reported: bool = False  # an error tracker already has it
 
 
 class Outcome(Value, frozen=True):
