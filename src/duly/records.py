@@ -145,6 +145,17 @@ class JobStats:
 
 
 @dataclass(frozen=True, slots=True)
+class JobStatus:
+    """Whether a job needs someone, its stored schedules included."""
+
+    job: str
+    paused: bool = False
+    unserved: str | None = None  # why no live process would run it
+    blocked: str | None = None
+    failed_run: int | None = None  # a run that failed or was missed, and that no success has followed
+
+
+@dataclass(frozen=True, slots=True)
 class Health:
     """`running`: whether this process runs the scheduler. `problems` is empty when all is well."""
 

@@ -114,17 +114,9 @@ def test_a_failure_is_listed_shown_and_retried(operate, app, failed_run):
     assert "in broken" in shown
     assert "\x1b" not in shown
     assert operate("show", failed_run, "--json").json["attempts"][0]["output"] == "last words"
-    assert "`broken` has 1 failed run" in operate("status").err
+    assert f"`broken` failed in run {failed_run}" in operate("status").err
     assert operate("retry", failed_run, "--json").json["state"] == "queued"
     assert "only a failed or cancelled run" in operate("retry", failed_run).refusal
-
-
-def test_status_of_a_healthy_app(duly, url):
-    app = App("well", database=url)
-    app.job("@yearly", name="yearly")(lambda: None)
-    with app:
-        assert "alive" in duly("status", app=app).out
-        assert duly("status", "--json", app=app).json["problems"] == []
 
 
 @pytest.mark.parametrize(("answer", "status", "made"), [("y\n", 0, 3), ("n\n", 1, 0), ("", 1, 0)])

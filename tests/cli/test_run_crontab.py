@@ -5,8 +5,9 @@ import signal
 from pathlib import Path
 
 import psutil
+import pytest
 
-from tests.crontab.processes import ended
+from tests.crontab.processes import ended, pid_in
 from tests.support.servers import wait_until
 
 # Orphans come to this process, as they do to a container's first.
@@ -20,16 +21,14 @@ main()
 """
 
 
-def pid_in(name):
-    return int(wait_until(lambda: Path(name).exists() and Path(name).read_text()))
-
-
 def test_a_stop_lets_a_command_finish(start):
-    Path("crontab").write_text("@reboot echo begun; until [ -e go ]; do sleep 0.02; done; echo whole\n")
+    Path("crontab").write_text(
+        "# duly: name=backup\n@reboot echo begun; until [ -e go ]; do sleep 0.02; done; echo whole\n"
+    )
     process = start("run", "crontab")
     process.wait_for("| begun")
     process.terminate()
-    process.wait_for("stopping")
+    process.wait_for("stopping: waiting for 1 command: backup")
     Path("go").touch()
     assert process.wait(30) == 0
     assert "| whole" in process.log
@@ -49,14 +48,36 @@ def test_after_the_grace_a_group_gets_term_and_then_kill(start):
     assert wait_until(lambda: all(map(ended, pids)))
 
 
-def test_a_second_ctrl_c_kills_the_commands(start):
-    Path("crontab").write_text("@reboot trap '' TERM; sleep 600 & echo $! > pid; wait\n")
-    process = start("run", "crontab")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_second_signal_ends_the_commands_and_records_that(start, duly, sqlite_url, monkeypatch, number):
+    monkeypatch.setenv("DULY_DATABASE_URL", sqlite_url)
+    Path("crontab").write_text("# duly: name=a\n@yearly trap '' TERM; sleep 600 & echo $! > pid; wait\n")
+    run_id = duly("trigger", "crontab", "a", "--json").json["id"]
+    process = start("run", "crontab", "--kill-after", "0.1s")
     pid = pid_in("pid")
-    process.send_signal(signal.SIGINT)
+    process.send_signal(number)
     process.wait_for("stopping")
-    assert process.stop(signal.SIGINT) == 130
+    assert "no live process is there" in duly("trigger", "crontab", "a").out
+    assert process.stop(number) == 128 + number
     assert wait_until(lambda: ended(pid))
+    assert "because the app stopped" in duly("show", "crontab", run_id, "--json").json["error"]
+    assert "no process is running" in duly("status", "crontab").err
+
+
+def test_commands_end_when_duly_is_killed(start):
+    Path("crontab").write_text(
+        "@reboot echo short\n"
+        "@reboot trap 'touch warned; exit' TERM; echo $$ > polite; sleep 600 & wait\n"
+        "@reboot trap '' TERM; sleep 600 & echo $! > deaf; wait\n"
+        "@every 1s echo later\n"
+    )
+    process = start("run", "crontab", "--kill-after", "0.3s")
+    pids = pid_in("polite"), pid_in("deaf")
+    process.wait_for("| later")
+    everyone = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+    os.killpg(process.pid, signal.SIGKILL)
+    assert wait_until(lambda: all(map(ended, [*pids, *everyone])))
+    assert Path("warned").exists()
 
 
 def test_sighup_reloads_and_keeps_the_old_lines_if_the_new_are_bad(start):

@@ -1,4 +1,12 @@
+from pathlib import Path
+
 import psutil
+
+from tests.support.servers import wait_until
+
+
+def pid_in(name):
+    return int(wait_until(lambda: Path(name).exists() and Path(name).read_text()))
 
 
 def ended(pid):

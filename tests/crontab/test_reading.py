@@ -94,7 +94,7 @@ def test_variables_apply_to_the_lines_below(load):
     ],
 )
 def test_a_line(load, line, flags, when, user, command, stdin):
-    entry = only(load(line, to_run=False, **flags))
+    entry = only(load(line, purpose="inspect", **flags))
     assert (entry.when, entry.command.user, entry.command.text, entry.command.stdin) == (
         when,
         user,
@@ -107,8 +107,12 @@ def test_a_line(load, line, flags, when, user, command, stdin):
     ("line", "expected"),
     [
         ("0 25 * * * run", "hour `25` is out of range"),
-        ("0 0 31 2 * run", "`disabled`"),
-        ("0~30 * * * * run", "`jitter`"),
+        ("0 0 32 2 * run", "out of range"),
+        ("61 0 31 2 * run", "out of range"),
+        ("*/0 * * * * run", "out of range"),
+        ("30~0 * * * * run", "not a random range"),
+        ("0~60 * * * * run", "not a random range"),
+        ("~/0 * * * * run", "not a random range"),
         ("* * * * /bin/run", "but found 4"),
         ("* * * * PGPASSWORD=hunter2 psql", "but found 4"),
         ("export PASSWORD=hunter2", "without `export`"),
@@ -120,7 +124,7 @@ def test_a_line(load, line, flags, when, user, command, stdin):
         ("@every", "no command"),
         ("*/5 * * * * * run", "--seconds"),
         ("0 0 9 * * MONDY run", "--seconds"),
-        ("0 0 0 * * * 2027 run", "no years"),
+        ("0 0 0 * * * 2027 run", "--seconds"),
         ("@daily root run", "--system"),
         ("@daily www-data run", "--system"),
         ("@daily date '+%F'", "--percent"),
@@ -159,7 +163,14 @@ def test_a_bad_line(load, line, expected):
         ("# duly: name=a\n@daily x\n# duly: name=a\n@daily y", {}, "already used at crontab:2"),
         ("# duly: overlap=never\n@daily x", {}, "'skip', 'wait', 'allow'"),
         ("# duly: at_start=yes\n@daily x", {"database": "sqlite:///x.db"}, "`local=yes`"),
-        ("@daily no-such-user x", {"system": True}, "`no-such-user` is no user"),
+        ("@daily no-such-user x", {"system": True}, "has no user `no-such-user`"),
+        ("@daily /bin/x", {"system": True}, "--no-system"),
+        ("0 0 0 * * * 2030,2040 x", {"seconds": True}, "a line for each"),
+        ("# duly: overlap=allow\n@daily -s x", {}, "`-s` forbids"),
+        ("# duly: open_on=weekdays\n@reboot x", {}, "`@reboot` has none"),
+        ("# duly: open_on=Narnia\n@daily x", {}, "unknown calendar"),
+        ("# duly: open_on=weekdays\n0 0 * * SUN x", {}, "can never match"),
+        ("# duly: if_closed=next\n@daily x", {}, "needs a calendar"),
     ],
 )
 def test_a_bad_file(load, text, options, expected):
@@ -175,13 +186,87 @@ def test_a_bad_file(load, text, options, expected):
         ("TZ=Asia/Tokyo\n@daily x", "does not move"),
         ("A=1 # one\n@daily x", "part of A"),
         ("RANDOM_DELAY=5\n@daily x", "jitter"),
-        ("@daily x \\", "does not continue"),
+        ("@daily ./x \\", "does not continue"),
+        ("@daily echo a\\\\b", "both backslashes"),
+        ("0 5 * * * no-such-deployer /opt/job", "--system"),
+        ("PATH=/nowhere\n@daily ls /", "neither a program nor a user"),
+        ("SHELL=/bin/no-such-shell\n@daily x", "no program `/bin/no-such-shell`"),
+        ("HOME=/no/such/home\n@daily x", "no folder `/no/such/home`"),
+        ('A="b" c\n@daily x', "quotes are part of A"),
+        ("@daily echo $DULY_DATABASE_URL", "do not inherit"),
         ("@daily x\nCRON_TZ=Asia/Tokyo", "no effect"),
     ],
 )
 def test_a_warning(load, text, expected):
     [warning] = load(text).warnings
     assert expected in warning
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        ("@daily ls /\n@daily cd /srv && x\n@daily not-installed --all\n@daily not-installed", {}),
+        ("@daily not-installed all", {"system": False}),
+        ("SHELL=sh\nHOME=/\n1A=b\nDULY_DATABASE_URL=x\n0-30/30 0 * * 1-7 echo $DULY_DATABASE_URL", {}),
+    ],
+)
+def test_no_warning(load, text, flags):
+    assert load(text, **flags).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("when", "meaning", "warning"),
+    [
+        ("*/90 * * * *", "0 * * * *", "`@every 90m`"),
+        ("5-59/90,7 */48 * * *", "5,7 0 * * *", "only minute 5"),
+        ("0 0 */45 * MON", "spring: 0 0 0 1 * MON", "only day of month 1"),
+        ("0 0 * feb-dec/20 *", "0 0 * FEB *", "only month 2"),
+        ("0 0 31 2 *", "disabled", "never fires"),
+        ("0 0 30,31 feb */2", "disabled", "never fires"),
+        ("0 22-2 * * *", "0 0-2,22,23 * * *", "Debian's cron never fires"),
+        ("0 0 * * FRI-SUN", "0 0 * * 5-7", "Debian's cron never fires"),
+        ("0 0 31 2 MON", "0 0 31 2 MON", None),
+        ("*/5 * * * * * *", "*/5 * * * * *", None),
+        ("0 0 0 */2 * MON *", "0 0 1-31/2 * MON", None),
+        ("0 0 9 * * 1 2030-2031", "0 9 * * MON start=2030-01-01 end=2031-12-31", None),
+    ],
+)
+def test_times_that_crons_accept(load, when, meaning, warning):
+    crontab = load(f"CRON_TZ=UTC\n{when} x", seconds=True)
+    assert only(crontab).schedule == Schedule(meaning)
+    assert warning in crontab.warnings[0] if warning else crontab.warnings == []
+
+
+def test_six_fields_beside_seven_get_a_warning(load):
+    [warning] = load("*/5 * * * * * x\n0 0 0 * * * * y", seconds=True).warnings
+    assert warning.startswith("crontab:1: six fields")
+
+
+def test_a_random_range_is_spread_over_lines_and_the_same_at_each_reading(load):
+    text = "".join(f"10~20 ~/6 * * MON~FRI x{n}\n" for n in range(300))
+    entries = load(text).entries
+    fields = [entry.schedule.cron.expression.split() for entry in entries.values()]
+    assert {int(minute) for minute, *_ in fields} == set(range(10, 21))
+    assert {hour for _, hour, *_ in fields} == {",".join(map(str, range(n, 24, 6))) for n in range(6)}
+    assert {weekday for *_, weekday in fields} == set("12345")
+    assert load(text).entries == entries
+
+
+def test_flags_and_mailto(load):
+    text = "@daily -q a\nMAILTO=ops\n@daily -ns b\nA=1\n@daily -s -n c\nMAILTO=''\n@daily d"
+    found = [(e.command.text, e.mail_to, e.mails_only_failures) for e in load(text).entries.values()]
+    assert found == [("a", None, False), ("b", "ops", True), ("c", "ops", True), ("d", "", False)]
+
+
+def test_a_calendar(load):
+    text = "CRON_TZ=Asia/Tokyo\n# duly: open_on=weekdays if_closed=Previous\n0 18 L * * a\n"
+    month_end, hourly = load(text + "# duly: open_on=JP\n@every 1h b").entries.values()
+    assert month_end.schedule == Schedule("0 18 L * * Asia/Tokyo", open_on="weekdays", if_closed="previous")
+    assert hourly.schedule == Schedule("@every 1h", tz="Asia/Tokyo", open_on="JP")
+
+
+def test_unnamed_lines_keep_the_names_that_databases_hold(load):
+    assert [*load("30 3 * * * -n pg_dump shop").entries] == ["pg_dump-d22d87c3"]
 
 
 def test_options(load):
@@ -205,18 +290,6 @@ def test_an_unnamed_line_is_known_by_its_text(load):
     assert name.startswith("sync.sh-")
     assert list(twice)[1::2] == [name, f"{name}-2"]
     assert name not in load("0 3 * * * cd /srv && KEY=x ./sync.sh -v").entries
-
-
-def test_a_folder_is_read_like_cron_d(tmp_path):
-    for name, text in {"a": "A=1\n@daily a", "b": "@daily b", "b~": "@daily old", ".placeholder": ""}.items():
-        (tmp_path / name).write_text(text)
-    crontab = Crontab(tmp_path)
-    commands = [entry.command for entry in crontab.entries.values()]
-    assert [(command.text, command.variables.values()) for command in commands] == [
-        ("a", {"A": "1"}),
-        ("b", {}),
-    ]
-    assert ["b~: skipped" in warning for warning in crontab.warnings] == [True]
 
 
 def test_the_example_is_clean():

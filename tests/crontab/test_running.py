@@ -143,10 +143,72 @@ def test_a_command_runs_as_its_user_or_not_at_all(load, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: nobody.pw_uid - 1)
     with pytest.raises(CrontabError, match="crontab:1: only root can run a command as `nobody`"):
         load(text, system=True)
-    [run] = runs_of(load(text, system=True, to_run=False))
+    [run] = runs_of(load(text, system=True, purpose="inspect"))
     assert "only root" in run.error
 
 
 def test_a_user_needs_no_privilege_to_be_themselves(load):
     name = pwd.getpwuid(os.geteuid()).pw_name
     assert output_of(load(f"* * * * * {name} id -un", system=True)) == f"{name}\n"
+
+
+@pytest.mark.parametrize("database", [None, "sqlite:///unused.db"])
+def test_a_command_is_told_of_its_tick(load, database):
+    line = '0 * * * * echo "$DULY_NAME $DULY_SINCE $DULY_TICK $DULY_ATTEMPT [$DULY_RUN_ID]"; exit 1'
+    [run] = runs_of(load(f"CRON_TZ=UTC\n# duly: name=a retry=2\n{line}", database=database), 60 * MINUTE)
+    run_id = run.id if database else ""
+    assert run.attempts[1].output == f"a 2027-01-01T00:00:00+00:00 2027-01-01T01:00:00+00:00 2 [{run_id}]\n"
+
+
+def test_dulys_secrets_reach_a_command_only_if_they_are_given_to_it(load, monkeypatch, sqlite_url):
+    for name in ("DULY_CONSOLE_TOKEN", "DULY_ALERTS", "A", "B", "C"):
+        monkeypatch.setenv(name, "duly's")
+    monkeypatch.setenv("DULY_DATABASE_URL", sqlite_url)
+    Path("env").write_text("B=env\nC=env\nDULY_ALERTS=env")
+    line = '* * * * * echo "[$DULY_DATABASE_URL$DULY_CONSOLE_TOKEN] $DULY_ALERTS $A $B $C"'
+    assert output_of(load(f"C=file\n{line}", env_files=["env"])) == "[] env duly's env file\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "hours_late", "state"),
+    [
+        ("", 2.9, "succeeded"),
+        ("", 3.1, "missed"),
+        ("timeout=1h retry=2", 9, "missed"),
+        ("max_delay=none", 20, "succeeded"),
+        ("max_delay=10h", 9, "succeeded"),
+        ("max_delay=1h", 2, "missed"),
+        ("missed=latest", 9, "succeeded"),
+        ("overlap=skip", 9, "succeeded"),
+    ],
+)
+def test_after_downtime_an_old_tick_is_reported_and_not_run(load, sqlite_url, options, hours_late, state):
+    crontab = load(f"CRON_TZ=UTC\n# duly: {options}\n0 3 * * * true", database=sqlite_url)
+    with Simulation(crontab.app, START) as simulation:
+        simulation.outage(timedelta(hours=3 + hours_late))
+        simulation.advance(MINUTE)
+        assert [(run.at.hour, run.state) for run in simulation.runs()] == [(3, state)]
+
+
+def test_with_no_database_an_old_tick_is_dropped_after_a_suspend(load, caplog):
+    with Simulation(load("CRON_TZ=UTC\n0 3 * * * true").app, START) as simulation:
+        simulation.jump(timedelta(hours=12))
+        simulation.advance(MINUTE)
+        assert simulation.runs() == []
+    assert "missed a tick" in caplog.text
+
+
+@pytest.mark.parametrize(("level", "lines"), [("WARNING", 20), ("INFO", 31)])
+def test_a_failure_shows_its_last_output_once_at_any_level(load, caplog, level, lines):
+    caplog.set_level(level, "duly")
+    runs_of(load("* * * * * seq 30; exit 1\n* * * * * echo fine"))
+    assert (caplog.text.count(" | "), caplog.text.count("| 30\n")) == (lines, 1)
+
+
+def test_with_no_database_the_log_says_that_an_edit_ends_a_pause(load, caplog):
+    crontab = load("@hourly echo one")
+    with Simulation(crontab.app, START) as simulation:
+        crontab.app.pause(*crontab.entries)
+        Path("crontab").write_text("@hourly echo two")
+        simulation.run(crontab.reload())
+    assert "that line is not paused" in caplog.text

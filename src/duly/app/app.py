@@ -2,12 +2,12 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
 from datetime import datetime, timedelta
 from types import TracebackType
-from typing import Any, Literal, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
 from duly.app.actions import Actions
 from duly.app.declarations import Declarations, to_schedule
@@ -19,7 +19,7 @@ from duly.errors import ConfigError
 from duly.host import Host
 from duly.options import Duration, JobOptions, LoopOptions, TaskOptions, label, seconds, whole
 from duly.periods import instant
-from duly.records import Health, JobStats, Kind, Lane, ProcessInfo, Run, ScheduleInfo, State
+from duly.records import Health, JobStats, JobStatus, Kind, Lane, ProcessInfo, Run, ScheduleInfo, State
 from duly.runtime.clock import Clock
 from duly.runtime.importing import importing, only_importing
 from duly.runtime.launch import Background, run_until_signalled
@@ -28,6 +28,10 @@ from duly.schedule import Spec
 from duly.store import client
 from duly.store.backends.database import Settings
 from duly.store.backends.urls import open_database, read_url
+from duly.versions import Deployment, Version
+
+if TYPE_CHECKING:
+    from duly.runtime.foreground import Execution
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -178,10 +182,17 @@ class App:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def run(self, *, beside: Lifespan | None = None, on_abort: Callable[[], None] | None = None) -> None:
+    def run(
+        self,
+        *,
+        beside: Lifespan | None = None,
+        on_abort: Callable[[], None] | None = None,
+        on_signal: Callable[[int], None] | None = None,
+    ) -> None:
         """Run until SIGINT or SIGTERM. A second Ctrl-C calls `on_abort` and exits at once.
 
         `beside` gives an async context manager that is entered first and left last, such as a web server.
+        With `on_signal`, which is called on the loop for each signal, a second Ctrl-C does nothing else.
         """
 
         @asynccontextmanager
@@ -190,7 +201,15 @@ class App:
                 yield
 
         with self.standalone():
-            run_until_signalled(life, on_abort)
+            run_until_signalled(life, on_abort, on_signal)
+
+    def execute(
+        self, name: str, *, at: datetime | None = None, kwargs: Mapping[str, Any] | None = None
+    ) -> "Execution":
+        """Make one attempt at a task or job here and now, as if for the tick `at`. Nothing is stored."""
+        from duly.app.executing import execute
+
+        return execute(self._blueprint, self._declarations, name, at, kwargs or {})
 
     # Looking
 
@@ -259,6 +278,9 @@ class App:
 
     def stats(self) -> list[JobStats]:
         return self._runs.stats()
+
+    def job_status(self) -> list[JobStatus]:
+        return self._runs.job_status()
 
     def health(self) -> Health:
         """Whether the scheduler works or, if none runs in this process, whether the database is up."""
@@ -329,6 +351,17 @@ class App:
         self._client.disconnect(forget_tables=not self._life.is_running)
 
     # For tools that load an app
+
+    def set_version(self, version: Version) -> None:
+        """Make the jobs one version, of which only one fires across the cluster. It is how crontabs work.
+
+        Call it before the app starts, and again on the app's loop with each change to the jobs.
+        """
+        self._blueprint.version = version
+
+    def deployment(self) -> Deployment | None:
+        """The version that is in force, if the database has one. This makes and changes no tables."""
+        return self._runs.deployment()
 
     @staticmethod
     def standalone(

@@ -7,11 +7,15 @@ from duly.app.declarations import Declarations
 from duly.app.life import Life
 from duly.errors import ConfigError, DatabaseError, NotFound
 from duly.options import whole
-from duly.records import STATES, Health, JobStats, ProcessInfo, Run, State
+from duly.records import STATES, Health, JobStats, JobStatus, ProcessInfo, Run, State
 from duly.store.backends.database import Work
+from duly.store.backends.migrations import VERSION
 from duly.store.client import Client
-from duly.store.views import cluster, runs, stats
+from duly.store.lifecycle.reasons import UNDECLARED
+from duly.store.schedules import versions
+from duly.store.views import cluster, runs, stats, status
 from duly.store.views.runs import LARGEST_ID
+from duly.versions import Deployment
 
 T = TypeVar("T")
 
@@ -71,6 +75,15 @@ class RunViews:
         return self.read(
             partial(stats.stats, jobs=jobs, lease=self.lease), [JobStats(name) for name in sorted(jobs)]
         )
+
+    def job_status(self) -> list[JobStatus]:
+        jobs = dict(self._declarations.jobs)
+        never_run = [JobStatus(name, False, UNDECLARED, UNDECLARED) for name in sorted(jobs)]
+        return self.read(partial(status.job_status, jobs=jobs, lease=self.lease), never_run)
+
+    def deployment(self) -> Deployment | None:
+        is_current = self._client.database.find_tables().version == VERSION
+        return self._client.read(versions.deployment, None) if is_current else None
 
     def health(self) -> Health:
         if scheduler := self._life.scheduler:

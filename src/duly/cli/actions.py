@@ -39,9 +39,26 @@ def _schedule(target: Target, name: str) -> ScheduleInfo:
     return info
 
 
-def _warn_if_unserved(app: App) -> None:
+def _warn_if_idle(app: App) -> None:
     if idle := nobody_runs(app):
         warn(f"{idle}, so nothing runs until one starts")
+
+
+def _warn_if_unserved(app: App, name: str) -> bool:
+    """A process may be alive and yet not run this job, because it is stopping or has other code or queues."""
+    job = name.partition("/")[0]
+    reason = nobody_runs(app) or next((one.unserved for one in app.job_status() if one.job == job), None)
+    if reason:
+        warn(f"`{name}` cannot start yet: {reason}")
+    return reason is not None
+
+
+def _report_queued(app: App, run_id: int, as_json: bool, done: str) -> None:
+    run = app.get_run(run_id)
+    is_unserved = _warn_if_unserved(app, run.name)
+    sentence = f"{done}, but no live process is there to run it." if is_unserved else f"{done}."
+    facts = {"state": run.state, "served": not is_unserved, "waiting_for": run.waiting_for}
+    _report(as_json, sentence, id=run_id, name=run.name, **facts)
 
 
 def _confirm(question: str) -> None:
@@ -62,8 +79,7 @@ def _confirm(question: str) -> None:
 def trigger(target: Target, name: str, as_json: bool) -> None:
     """Run a job once now, without moving its schedule."""
     run_id = target.app.trigger(_schedule(target, name).name)
-    _report(as_json, f"Enqueued run {run_id} of {name}.", name=name, id=run_id)
-    _warn_if_unserved(target.app)
+    _report_queued(target.app, run_id, as_json, f"Enqueued run {run_id} of {name}")
 
 
 @app_command("APP invoice_run", "APP report/tenant-42")
@@ -76,7 +92,7 @@ def pause(target: Target, name: str, as_json: bool) -> None:
     """
     target.app.pause(_schedule(target, name).name)
     _report(as_json, f"Paused {name}.", name=name, paused=True)
-    _warn_if_unserved(target.app)
+    _warn_if_idle(target.app)
 
 
 @app_command("APP invoice_run", "APP invoice_run --reset")
@@ -98,7 +114,7 @@ def resume(target: Target, name: str, reset: bool, skip: bool, as_json: bool) ->
     _report(
         as_json, f"Resumed {name}{then if info.next_at else ''}.", name=name, paused=False, next=info.next_at
     )
-    _warn_if_unserved(app)
+    _warn_if_unserved(app, name)
 
 
 @app_command("APP invoice_run 2026-01-01 2026-07-01", "APP sync 2026-12-24T18:00 --yes")
@@ -129,7 +145,7 @@ def backfill(
                 f"Enqueue {counted(count, 'run')} of {name}, for its ticks {period}, even any that have run?"
             )
         count = _backfill_in_batches(app, name, first, last, count)
-        _warn_if_unserved(app)
+        _warn_if_unserved(app, name)
     sentence = f"{'Would enqueue' if dry_run else 'Enqueued'} {counted(count, 'run')} of {name}, {period}."
     _report(as_json, sentence, name=name, runs=count, start=first, end=last, dry_run=dry_run)
 
@@ -166,12 +182,13 @@ def retry(target: Target, run_id: int | None, failed: str | None, as_json: bool)
         return _retry_all(target.app, _schedule(target, failed).name, as_json)
     if failed is not None or run_id is None:
         raise click.UsageError("Give either RUN_ID or --failed NAME")
+    name = target.app.get_run(run_id).name
+    if target.crontab and name not in {info.name for info in target.app.declarations(upcoming=0)}:
+        raise ConfigError(
+            f"run {run_id} is of `{name}`, a line that has been edited or removed; `trigger` its new form"
+        )
     target.app.retry(run_id)
-    run = target.app.get_run(run_id)
-    _report(
-        as_json, f"Run {run_id} of {run.name} is queued again.", id=run_id, name=run.name, state=run.state
-    )
-    _warn_if_unserved(target.app)
+    _report_queued(target.app, run_id, as_json, f"Run {run_id} of {name} is queued again")
 
 
 def _retry_all(app: App, name: str, as_json: bool) -> None:
@@ -186,7 +203,7 @@ def _retry_all(app: App, name: str, as_json: bool) -> None:
         except ConfigError as error:  # It has a `unique` twin, or somebody else got there first.
             warn(str(error))
     _report(as_json, f"Queued {counted(len(retried), 'run')} of {name} again.", name=name, ids=retried)
-    _warn_if_unserved(app)
+    _warn_if_unserved(app, name)
 
 
 @app_command("APP 1042")

@@ -18,7 +18,7 @@ from duly.cron import CronError
 from duly.errors import ConfigError, did_you_mean
 
 
-def _split(text: str) -> tuple[str, str]:
+def split_app(text: str) -> tuple[str, str]:
     source, colon, attribute = text.rpartition(":")
     is_attribute = attribute.removesuffix("()").replace(".", "_").isidentifier() and not text.endswith(".py")
     return (source, attribute) if colon and is_attribute else (text, "")
@@ -26,7 +26,7 @@ def _split(text: str) -> tuple[str, str]:
 
 def is_bound_in(text: str, app: App) -> bool:
     """Whether the module that `text` names has, so far, bound the name that it gives to this app."""
-    source, attribute = _split(text)
+    source, attribute = split_app(text)
     path = os.path.abspath(source)
     for module in list(sys.modules.values()):
         names = getattr(module, "__dict__", {})
@@ -38,7 +38,7 @@ def is_bound_in(text: str, app: App) -> bool:
 
 def import_app(text: str) -> App:
     """`text` is a `.py` file or a module, with `:attribute` unless it holds just one app."""
-    source, attribute = _split(text)
+    source, attribute = split_app(text)
     sys.path.insert(0, os.getcwd())
     with _users_errors(source), App.importing():
         if source.endswith(".py") and os.path.isfile(source):

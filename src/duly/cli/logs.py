@@ -1,5 +1,6 @@
 """The log of a running app: a line for each record, as text or JSON."""
 
+import io
 import json
 import logging
 import sys
@@ -68,6 +69,8 @@ class _Json(logging.Formatter):
 
 def start_logging(log_format: str, level: str) -> None:
     """Logging that the app's module has set up is kept, unless JSON is asked for."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # Or a container's log shows handlers' prints late.
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if log_format == "json" else _Text(sys.stderr.isatty()))
     logging.basicConfig(level=level.upper(), handlers=[handler], force=log_format == "json")

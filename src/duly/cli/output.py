@@ -18,6 +18,11 @@ STATE_COLOURS = {
     "cancelled": "yellow",
     "paused": "yellow",
     "running": "cyan",
+    "ok": "green",
+    "failing": "red",
+    "alive": "green",
+    "stands by": "yellow",
+    "lost": "red",
 }
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

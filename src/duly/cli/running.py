@@ -1,7 +1,5 @@
 """`duly run` and `duly console`: the commands that go on until they are stopped."""
 
-import io
-import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib import import_module
@@ -11,8 +9,9 @@ import click
 
 from duly.app import App
 from duly.cli import logs
+from duly.cli.crontab_signals import CrontabSignals
 from duly.cli.output import counted
-from duly.cli.target import CrontabOption, Target, app_command
+from duly.cli.target import CrontabOption, Target, app_command, env_file_option
 from duly.cli.times import local_and_relative
 from duly.cli.viewing import zone_of
 from duly.crontab.options import read_seconds
@@ -27,8 +26,10 @@ _MOST_ANNOUNCED = 20
     "APP --console 8000",
     "APP --database postgresql://db/app --log-format json",
     "./crontab --percent literal",
-    runs_app=True,
+    purpose="run",
+    runs_code=True,
 )
+@click.option("--watch", is_flag=True, help="Restart the app, or reload the crontab, when its files change.")
 @click.option("--console", "address", metavar="[HOST:]PORT", help="Also serve the web console.")
 @logs.format_option
 @logs.level_option
@@ -37,7 +38,7 @@ _MOST_ANNOUNCED = 20
     cls=CrontabOption,
     type=read_seconds,
     metavar="TIME",
-    help="Crontab: how long a stop waits for commands before it sends TERM; 8s by default.",
+    help="Crontab: how long a stop waits for commands before it sends TERM; no limit by default.",
 )
 @click.option(
     "--kill-after",
@@ -46,15 +47,17 @@ _MOST_ANNOUNCED = 20
     metavar="TIME",
     help="Crontab: how long a command has between TERM and KILL; 1s by default.",
 )
-def run(target: Target, address: str | None, log_format: str, log_level: str) -> None:
+@env_file_option
+def run(target: Target, watch: bool, address: str | None, log_format: str, log_level: str) -> int:
     """Run the schedules until Ctrl-C or SIGTERM.
 
     Each run is logged on standard error. SIGHUP reloads a crontab.
     """
     app, crontab = target.app, target.crontab
+    if watch and crontab and crontab.is_pipe:
+        raise ConfigError("--watch needs a file, and a pipe cannot be read twice")
+    signals = crontab and CrontabSignals(crontab, watch=watch)
     web = None if address is None else _console()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)  # Or a container's log shows handlers' prints late.
     logs.start_logging(log_format, log_level)
 
     @asynccontextmanager
@@ -62,12 +65,13 @@ def run(target: Target, address: str | None, log_format: str, log_level: str) ->
         async with AsyncExitStack() as stack:
             if web:
                 await stack.enter_async_context(web.serving(app, address))
-            if crontab:
-                await stack.enter_async_context(crontab.reloading())
+            if signals:
+                await stack.enter_async_context(signals.serving())
             _announce(app)
             yield
 
-    app.run(beside=beside, on_abort=crontab.kill_all if crontab else None)
+    app.run(beside=beside, on_signal=signals.on_stop_signal if signals else None)
+    return signals.status if signals else 0
 
 
 def _announce(app: App) -> None:

@@ -11,9 +11,11 @@ import click
 from click.shell_completion import CompletionItem
 
 from duly.app import App
-from duly.cli.importing import import_app, is_bound_in
+from duly.cli.importing import import_app, is_bound_in, split_app
+from duly.cli.output import warn
 from duly.cli.root import Command
 from duly.crontab import Crontab
+from duly.crontab.table import Purpose
 from duly.errors import ConfigError
 
 
@@ -32,7 +34,14 @@ _READING = [
         help="Crontab: whether a user's name comes before each command.",
     ),
     CrontabOption(
-        ["--seconds/--no-seconds"], default=None, help="Crontab: whether six fields mean seconds first."
+        ["--spool/--no-spool"],
+        default=None,
+        help="Crontab: whether each file is named after the user that its commands run as.",
+    ),
+    CrontabOption(
+        ["--seconds/--no-seconds"],
+        default=None,
+        help="Crontab: whether six or seven fields mean seconds first.",
     ),
     CrontabOption(
         ["--percent"],
@@ -45,6 +54,14 @@ _READING = [
         help="Crontab: its name in the database; the file's by default.",
     ),
 ]
+env_file_option = click.option(
+    "--env-file",
+    "env_files",
+    cls=CrontabOption,
+    multiple=True,
+    metavar="FILE",
+    help="Crontab: a file of NAME=value lines for the commands. It may be repeated.",
+)
 
 
 @dataclass(frozen=True)
@@ -56,9 +73,12 @@ class Target:
 class AppCommand(Command):
     """Loads APP, or takes the app that `main` was given, and passes it to the callback as `target`."""
 
-    def __init__(self, *args: Any, runs_app: bool = False, only_looks: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, purpose: Purpose, runs_code: bool, only_looks: bool, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
-        self._runs_app = runs_app
+        self._purpose = purpose
+        self._runs_code = runs_code
         self._only_looks = only_looks
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
@@ -72,14 +92,20 @@ class AppCommand(Command):
         options = {
             p: ctx.params.pop(p.name or "") for p in self.get_params(ctx) if isinstance(p, CrontabOption)
         }
-        given = {option: value for option, value in options.items() if value is not None}
-        if self._runs_app and os.getpid() == 1:
+        given = {option: value for option, value in options.items() if value not in (None, ())}
+        if self._runs_code and os.getpid() == 1:
             from duly.cli.init import fork_under_init
 
             fork_under_init()
         # What the user's module prints as it loads must not end up in our tables or JSON.
-        quiet = nullcontext() if self._runs_app else redirect_stdout(sys.stderr)
+        quiet = nullcontext() if self._runs_code else redirect_stdout(sys.stderr)
         text, target = ctx.params.pop("app", ""), None if ctx.obj is None else Target(ctx.obj)
+        if ctx.params.get("watch") and (target or not _is_crontab(text)):
+            from duly.cli import logs, watching
+
+            if not watching.is_watched():
+                logs.start_logging(ctx.params["log_format"], ctx.params["log_level"])
+                return watching.restart_on_changes(sys.argv[0] if target else split_app(text)[0])
 
         def is_meant(app: App) -> bool | None:
             """The module may use an app while it is being imported, before we know which one it has."""
@@ -93,9 +119,11 @@ class AppCommand(Command):
             return super().invoke(ctx)
 
     def _load(self, text: str, given: dict[CrontabOption, Any]) -> Target:
-        if _is_crontab(path := "/dev/stdin" if text == "-" else text):
+        if _is_crontab(text):
             settings = {option.name or "": value for option, value in given.items()}
-            crontab = Crontab(path, to_run=self._runs_app, **settings)
+            crontab = Crontab("/dev/stdin" if text == "-" else text, purpose=self._purpose, **settings)
+            if crontab.faults:
+                warn(f"{crontab.faults[0]}. `check` lists every fault; this goes by the lines last read")
             return Target(crontab.app, crontab)
         app = import_app(text)
         if given:
@@ -106,10 +134,16 @@ class AppCommand(Command):
 def _is_crontab(path: str) -> bool:
     if os.path.isdir(path):
         return not os.path.exists(os.path.join(path, "__init__.py"))
-    return os.path.exists(path) and not path.endswith(".py")
+    return path == "-" or (os.path.exists(path) and not path.endswith(".py"))
 
 
 def app_command(
-    *examples: str, name: str | None = None, runs_app: bool = False, only_looks: bool = False
+    *examples: str,
+    name: str | None = None,
+    purpose: Purpose = "operate",
+    runs_code: bool = False,
+    only_looks: bool = False,
 ) -> Callable[[Callable[..., Any]], AppCommand]:
-    return click.command(name, cls=AppCommand, examples=examples, runs_app=runs_app, only_looks=only_looks)
+    return click.command(
+        name, cls=AppCommand, examples=examples, purpose=purpose, runs_code=runs_code, only_looks=only_looks
+    )

@@ -1,4 +1,4 @@
-"""The commands that read: `list`, `runs`, `show` and `status`. None creates or migrates a database."""
+"""The commands that read: `list`, `runs` and `show`. None creates or migrates a database."""
 
 import json
 from collections import defaultdict
@@ -12,13 +12,11 @@ from duly.app import App
 from duly.cli.output import (
     Cell,
     as_dict,
-    counted,
     json_option,
     print_json,
     print_table,
     say,
     state_cell,
-    warn,
 )
 from duly.cli.target import Target, app_command
 from duly.cli.times import local_and_relative, relative, took
@@ -37,6 +35,10 @@ def zone_of(info: ScheduleInfo) -> tzinfo:
 def schedule_text(info: ScheduleInfo) -> str:
     otherwise = "its stored schedules" if info.has_stored else "on demand"
     return (info.schedule or otherwise) + " (with a calendar)" * info.calendar
+
+
+def some_names(names: list[str]) -> str:
+    return ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
 
 
 def nobody_runs(app: App) -> str | None:
@@ -107,9 +109,8 @@ def list_schedules(
         if info.blocked:
             names_by_reason[info.blocked].append(info.name)
     for reason, names in names_by_reason.items():
-        others = f" and {len(names) - 3:,} more" * (len(names) > 3)
         click.echo()
-        say(f"Blocked: {', '.join(names[:3])}{others}: {reason}.", "red")
+        say(f"Blocked: {some_names(names)}: {reason}.", "red")
     if not found:
         say("No schedules.", err=True)
 
@@ -199,49 +200,3 @@ def show(target: Target, run_id: int, as_json: bool) -> None:
         details = [attempt.output, attempt.error if target.crontab else attempt.traceback or attempt.error]
         for line in "\n".join(text.rstrip() for text in details if text).splitlines():
             say(f"  {line}")
-
-
-@app_command("APP", "APP --json", only_looks=True)
-@json_option
-def status(target: Target, as_json: bool) -> int:
-    """Show the live processes and each job's backlog.
-
-    Exits with 1 if no process is alive, or a job is blocked or has failed runs, so it suits a monitor.
-    """
-    app = target.app
-    processes, stats, now = app.processes(), app.stats(), app.now()
-    problems = [f"`{job.job}` is blocked; `list --blocked` says why" for job in stats if job.blocked]
-    if idle := nobody_runs(app):
-        problems = [idle]  # It blocks every job.
-    problems += [f"`{job.job}` has {counted(job.failed, 'failed run')}" for job in stats if job.failed]
-    if as_json:
-        print_json({"problems": problems, "processes": processes, "jobs": stats})
-        return int(bool(problems))
-    if processes:
-        process_rows: list[list[str | Cell]] = [
-            [
-                process.id,
-                Cell("alive", "green") if process.alive else Cell("lost", "red"),
-                relative(process.started_at, now),
-                relative(process.seen_at, now),
-                f"{process.running} of {process.concurrency}",
-                ", ".join(process.queues or ["all"]),
-            ]
-            for process in processes
-        ]
-        print_table(["process", "state", "started", "seen", "running", "queues"], process_rows)
-        click.echo()
-    job_rows = [
-        [
-            job.job,
-            *map(str, (job.queued, job.running, job.failed)),
-            *(relative(time, now) if time else "" for time in (job.oldest_due_at, job.last_success_at)),
-        ]
-        for job in stats
-    ]
-    print_table(["job", "queued", "running", "failed", "oldest due", "last success"], job_rows)
-    if not stats:
-        say("No jobs: tasks are known only to the process that runs them.", err=True)
-    for problem in problems:
-        warn(problem)
-    return int(bool(problems))

@@ -11,7 +11,7 @@ from duly.errors import ConfigError
 
 _ITEM = rf"(?:[0-9]+|[*?]|{'|'.join(WEEKDAY.numbers)})"
 # What could follow five fields as a sixth: a day of the week or a year. A misspelt `MONDY` counts.
-_LAST_FIELD = re.compile(rf"(?i:{_ITEM}(?:[-,/#]{_ITEM}|L)*)|(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z,-]*")
+_LAST_FIELD = re.compile(rf"(?i:{_ITEM}(?:[-,/#~]{_ITEM}|L)*)|(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z,-]*")
 _ANY_FIELD = re.compile(r"[\w*?~][^\s=:.'\"$]*")
 _DURATION = re.compile(r"(?i)(?:[0-9.]+[dhms])+")
 _ZONE = re.compile(r"\(?(UTC|GMT|[A-Z][a-z]+/[A-Z][\w/+-]*)\)?")
@@ -21,6 +21,10 @@ _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\s#.*""")
 # What word processors and web pages make of spaces, quotes and `--`.
 _PASTED = re.compile("[\u00a0\u202f\u200b\u2018\u2019\u201c\u201d]|(?<= )[\u2013\u2014](?=[A-Za-z])")
 _BARE_PERCENT = re.compile(r"\\.|%")
+_FLAGS = re.compile(r"(?:-[nqs]+\s+)+")
+_USER = re.compile(r"[A-Za-z_][\w.-]*\$?")
+# In `mail -s ...` and `sync && ...` the first word cannot be a user, since what follows is no command.
+_NO_COMMAND = re.compile(r"-(?![nq]\s|[nqs]+\s+/)|[0-9]?[<>]|[|&;#]")
 
 
 class Syntax(NamedTuple):
@@ -29,6 +33,7 @@ class Syntax(NamedTuple):
     system: bool | None = None
     seconds: bool | None = None
     percent: Literal["stdin", "literal"] | None = None
+    spool: bool | None = None
 
 
 class Line(NamedTuple):
@@ -36,12 +41,15 @@ class Line(NamedTuple):
     user: str | None
     command: str
     stdin: str
+    # cronie's and OpenBSD's: `n` mails only a failure, `q` quietens cron's log, and `s` forbids overlap.
+    flags: str
 
 
 def split_line(text: str, syntax: Syntax) -> Line:
     when, rest = _take_schedule(text.removeprefix("-"), syntax)  # cronie's `-` only quietens its log.
     user, rest = _take_user(rest, syntax)
-    rest = re.sub(r"^(?:-[nq]\s+)+", "", rest)  # So do these, for mail and the log.
+    flags = found[0] if (found := _FLAGS.match(rest)) else ""
+    rest = rest.removeprefix(flags)
     command, stdin = _take_input(rest, syntax) if "%" in rest else (rest, "")
     if not command or command.startswith("#"):
         raise ConfigError(f"there is no command after `{' '.join(filter(None, [when, user]))}`")
@@ -50,7 +58,13 @@ def split_line(text: str, syntax: Syntax) -> Line:
             f"the command has a {unicodedata.name(pasted[0]).lower()}, which the shell does not read "
             "as it looks; retype it, or quote it if it is meant"
         )
-    return Line(when, user, command, stdin)
+    return Line(when, user, command, stdin, flags)
+
+
+def possible_user(command: str) -> str | None:
+    """The first word, if it could be a user's name with a command after it."""
+    word, rest = _first_word(command)
+    return word if rest and _USER.fullmatch(word) and not _NO_COMMAND.match(rest) else None
 
 
 def _first_word(text: str) -> tuple[str, str]:
@@ -97,10 +111,14 @@ def _take_fields(text: str, syntax: Syntax) -> tuple[list[str], str]:
     sixth, after = _first_word(rest)
     if syntax.seconds is False or not _LAST_FIELD.fullmatch(sixth):
         return words, rest
-    if _LAST_FIELD.fullmatch(seventh := _first_word(after)[0]):
-        raise ConfigError(
-            f"`{seventh}` is a seventh field, and a crontab has no years; delete it, and pass --seconds"
-        )
+    seventh, command = _first_word(after)
+    if _LAST_FIELD.fullmatch(seventh):
+        if not syntax.seconds:
+            raise ConfigError(
+                "the line has seven fields; pass --seconds if the first is seconds and the last is the year, "
+                "as in supercronic"
+            )
+        return [*words, sixth, seventh], command
     if not syntax.seconds:
         raise ConfigError(
             f"`{sixth}` looks like a sixth field; pass --seconds if the first field is seconds, "
@@ -110,20 +128,19 @@ def _take_fields(text: str, syntax: Syntax) -> tuple[list[str], str]:
 
 
 def _take_user(text: str, syntax: Syntax) -> tuple[str | None, str]:
-    word, rest = _first_word(text)
-    if syntax.system and word:
-        if not is_user(word):
-            named = f"`{word}`" if re.fullmatch(r"[\w.-]+", word) else "the word after the schedule"
-            raise ConfigError(f"with --system a user comes before the command, but {named} is no user here")
-        return word, rest
-    # In `mail -s ...` and `sync && ...` the word cannot be a user, since what follows is no command.
-    if syntax.system is None and rest and "/" not in word:
-        could_be_command = not re.match(r"-(?![nq]\s)|[0-9]?[<>]|[|&;#]", rest)
-        if could_be_command and (word in _USUAL_USERS or is_user(word)):
+    if syntax.system and text:
+        word, rest = _first_word(text)
+        if not (_USER.fullmatch(word) or is_user(word)):
             raise ConfigError(
-                f"the command starts with `{word}`, which is a user's name; pass --system if each line "
-                "names its user, as in /etc/crontab, or --no-system if it is a program"
+                "in a system crontab a user comes before the command, but the word after the schedule is "
+                "no user's name; add one, or pass --no-system"
             )
+        return word, rest
+    if syntax.system is None and (user := possible_user(text)) and (user in _USUAL_USERS or is_user(user)):
+        raise ConfigError(
+            f"the command starts with `{user}`, which is a user's name; pass --system if each line "
+            "names its user, as in /etc/crontab, or --no-system if it is a program"
+        )
     return None, text
 
 

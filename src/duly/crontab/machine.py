@@ -14,6 +14,7 @@ from duly.errors import ConfigError
 if sys.platform != "win32":  # The command line imports this module there too.
     import pwd
 
+CRON_PATH = "/usr/bin:/bin"
 _WEEK = 7 * 86400
 
 
@@ -44,12 +45,32 @@ def is_user(name: str) -> bool:
     return True
 
 
+@lru_cache(maxsize=64)
+def programs_in(path: str) -> frozenset[str]:
+    """The names in the folders of a PATH."""
+    names: set[str] = set()
+    for folder in path.split(os.pathsep):
+        with suppress(OSError):
+            names.update(os.listdir(folder or "."))
+    return frozenset(names)
+
+
+def no_such_user(name: str) -> str:
+    return f"this machine has no user `{name}`; if that is the program, pass --no-system"
+
+
+def forget_lookups() -> None:
+    """Users and programs may have been added since the last reading."""
+    is_user.cache_clear()
+    programs_in.cache_clear()
+
+
 def account(name: str) -> "pwd.struct_passwd":
     """The user to run a command as. Raises `ConfigError` if this process cannot become them."""
     try:
         user = pwd.getpwnam(name)
     except KeyError:
-        raise ConfigError(f"this machine has no user `{name}`") from None
+        raise ConfigError(no_such_user(name)) from None
     if os.geteuid() not in (0, user.pw_uid):
         raise ConfigError(f"only root can run a command as `{name}`; run duly as root, or as that user")
     return user

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from duly.errors import ConfigError, did_you_mean
@@ -15,6 +15,10 @@ _YES_OR_NO = {"yes": True, "true": True, "1": True, "no": False, "false": False,
 def read_seconds(text: str) -> float:
     """`90s`, `1h30m`, or a bare number of seconds."""
     return parse_duration(f"{text}s" if re.fullmatch(r"[0-9.]+", text) else text).total_seconds()
+
+
+def _seconds_or_none(text: str) -> float | None:
+    return None if text.lower() == "none" else read_seconds(text)
 
 
 def _yes_or_no(text: str) -> bool:
@@ -32,15 +36,28 @@ def _attempts(text: str) -> Retry:
 _READERS: dict[str, Callable[[str], object]] = {
     "name": lambda text: label("name", text),
     "description": str,
-    "timeout": read_seconds,
+    "timeout": _seconds_or_none,
     "jitter": read_seconds,
-    "max_delay": read_seconds,
+    "max_delay": _seconds_or_none,
     "overlap": str.lower,
     "missed": str.lower,
     "retry": _attempts,
     "at_start": _yes_or_no,
     "local": _yes_or_no,
+    "open_on": str,
+    "if_closed": str.lower,
 }
+# As under cron, a line does not run at noon because duly was down at 03:00.
+_USUAL_MAX_DELAY = 3 * 3600
+# A line with one of these says for itself what becomes of a late tick.
+_ABOUT_LATE_TICKS = frozenset({"missed", "overlap", "max_delay"})
+_AS_A_JOB = {"overlap": "skip", "retry": None, "if_interrupted": "fail"}
+
+
+def with_defaults(options: Mapping[str, Any], *, shared: bool) -> dict[str, Any]:
+    """The keywords for a line's job or task."""
+    late = {"max_delay": _USUAL_MAX_DELAY} if _ABOUT_LATE_TICKS.isdisjoint(options) else {}
+    return {**(_AS_A_JOB if shared else {}), **late, **options}
 
 
 def read_options(text: str, earlier: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Reads a crontab file, or a folder of them, into entries."""
 
 import hashlib
+import os
 import re
-import stat
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,19 +13,23 @@ from typing import Any
 
 from duly.cron import CronError
 from duly.cron.zones import find_zone
-from duly.crontab.command import Command, Variables
+from duly.crontab import machine
+from duly.crontab.command import Command
+from duly.crontab.errors import CrontabError
+from duly.crontab.files import File, find_files, read_lines
 from duly.crontab.lines import Line, Syntax, split_line
-from duly.crontab.machine import account, machine_zone
 from duly.crontab.options import read_options
+from duly.crontab.surprises import surprises
+from duly.crontab.times import never_matches, read_times
+from duly.crontab.variables import Variables, read_value
 from duly.errors import ConfigError
 from duly.options import check_options
 from duly.schedule import Schedule
 
-LARGEST_FILE = 10_000_000
 # Linux passes at most 128 KiB in one argument.
 LONGEST_LINE = 100_000
 
-_VARIABLE = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1\s*=\s*(.*)""")
+_VARIABLE = re.compile(r"""(["']?)(\w[\w.-]*)\1\s*=\s*(.*)""")
 _OPTIONS = re.compile(r"(?i)(?<!#)#+\s*duly\s*:(.*)")
 _COMMENTED_OUT = re.compile(r"#[#\s]*(?:@\w+\s|[0-9*][0-9*,/-]*\s+[0-9*])")
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -34,81 +38,87 @@ _PROGRAM = re.compile(
 )
 
 
-class CrontabError(ConfigError):
-    """`faults` has a message for each bad line."""
-
-    def __init__(self, faults: list[str]) -> None:
-        super().__init__("\n".join(faults))
-        self.faults = faults
+def program_of(command: str) -> str:
+    found = _PROGRAM.match(command)
+    return found[1] if found else "line"
 
 
-@dataclass(frozen=True, slots=True)
+def _read_schedule(
+    when: str, seed: str, zone: tzinfo | None, open_on: str | None, if_closed: Any
+) -> tuple[Schedule, tuple[str, ...]]:
+    """With the warnings about it."""
+    spec, warnings, start, end = read_times(when, seed)
+    try:
+        return Schedule(spec, tz=zone, start=start, end=end, open_on=open_on, if_closed=if_closed), warnings
+    except CronError:
+        if not never_matches(spec):
+            raise
+    return Schedule("disabled"), (
+        f"no date matches `{when}`, so it never fires; `disabled` says that plainly",
+    )
+
+
+@dataclass(slots=True)
 class Entry:
     """A line that runs a command. Two are equal if they do the same, wherever they are in the file."""
 
     name: str
+    is_named: bool  # by an option, so that an edit does not change its name
     when: str  # as written
     schedule: Schedule
     command: Command
-    options: Mapping[str, Any]
+    options: Mapping[str, Any]  # as written
     shared: bool  # a job, rather than a task
+    mails_only_failures: bool
     place: str = field(compare=False)
+
+    @property
+    def mail_to(self) -> str | None:
+        """Its MAILTO, which may be empty, or None if the file sets none above it."""
+        return self.command.variables.mail_to
 
 
 class Reader:
     """One reading. `shared`: lines are jobs. `to_run`: their users must be ones this process can become."""
 
-    def __init__(self, syntax: Syntax, *, shared: bool, to_run: bool) -> None:
+    def __init__(
+        self, syntax: Syntax, from_env_files: Mapping[str, str], *, shared: bool, to_run: bool
+    ) -> None:
         self.entries: dict[str, Entry] = {}
         self.warnings: list[str] = []
+        self.from_env_files = from_env_files
         self._faults: list[str] = []
         self._syntax = syntax
         self._shared = shared
         self._to_run = to_run
+        self._outer_path = from_env_files.get("PATH") or os.environ.get("PATH") or machine.CRON_PATH
         self._machine_zone: tzinfo | None = None
-        self._schedule = cache(Schedule)
+        self._read_schedule = cache(_read_schedule)
         self._unnamed: Counter[str] = Counter()
 
     def read(self, path: Path) -> None:
         """Raises `CrontabError` with every fault."""
+        machine.forget_lookups()
         try:
-            for file in self._files_in(path) if path.is_dir() else [path]:
-                self._read_file(file)
+            for file in find_files(path, self._syntax, self.warnings):
+                try:
+                    self._read_file(file)
+                except CrontabError as error:
+                    self._faults += error.faults
         except OSError as error:
             self._faults.append(f"{error.filename or path}: {error.strerror}")
         if self._faults:
             raise CrontabError(self._faults)
 
-    def _files_in(self, folder: Path) -> list[Path]:
-        """As in /etc/cron.d, where backups such as `job~` and `job.dpkg-old` must not run."""
-        files = []
-        for file in sorted(folder.iterdir()):
-            if re.fullmatch(r"[\w-]+", file.name) and file.is_file():
-                files.append(file)
-            elif not file.name.startswith("."):
-                self.warnings.append(
-                    f"{file}: skipped; only files named with letters, digits, - and _ are read"
-                )
-        if not files:
-            self._faults.append(f"{folder}: this folder has no crontab files, and is no Python package")
-        return files
-
-    def _read_file(self, path: Path) -> None:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
-        if len(data) > LARGEST_FILE:
-            self._faults.append(f"{path}: the file is over the limit of 10 MB")
-            return
-        if b"\0" in data:
-            self._faults.append(f"{path}: the file is UTF-16 or binary; save it as UTF-8 text")
-            return
-        if self._syntax.system and path.is_file() and path.stat().st_mode & stat.S_IWOTH:
-            self.warnings.append(f"{path}: anyone can write to this file, and so run commands as any user")
+    def _read_file(self, file: File) -> None:
+        self._file = file
         self._variables = Variables()
         self._zone: tzinfo | None = None
         self._options: dict[str, Any] = {}
         self._options_place = self._unused_variable = ""
-        for number, raw in enumerate(data.splitlines(), 1):
+        self._six_fields_place, self._has_seven_fields = "", False
+        path = str(file.path)
+        for number, raw in enumerate(read_lines(file.path), 1):
             self._place = f"{path}:{number}"
             try:
                 self._read_line(raw)
@@ -118,6 +128,11 @@ class Reader:
             self._faults.append(f"{self._options_place}: these options have no line below them")
         if self._unused_variable:
             self.warnings.append(self._unused_variable)
+        if self._six_fields_place and self._has_seven_fields:
+            self.warnings.append(
+                f"{self._six_fields_place}: six fields have the seconds first here, but the year last in "
+                "supercronic, which this file seems to be for; write five fields or seven"
+            )
 
     def _read_line(self, raw: bytes) -> None:
         # A stray byte is harmless in a comment.
@@ -143,23 +158,14 @@ class Reader:
     def _warn(self, warning: str) -> None:
         self.warnings.append(f"{self._place}: {warning}")
 
-    def _set(self, name: str, value: str) -> None:
-        if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'":
-            value = value[1:-1]
-        elif re.search(r"\s#", value):
-            self._warn(f"the `#` and what follows are part of {name}; put a comment on its own line")
+    def _set(self, name: str, text: str) -> None:
+        value, warnings = read_value(name, text)
         if name.upper() == "CRON_TZ":
             self._set_zone(name, value)
-        elif name == "SHELL" and not value:
-            raise ConfigError("SHELL is empty; name a shell, such as /bin/sh")
-        elif name == "MAILTO" and value:
-            self._warn("MAILTO is ignored: output is logged, not mailed")
-        elif name == "RANDOM_DELAY":
-            self._warn("RANDOM_DELAY is ignored; put `# duly: jitter=10m` above a line instead")
         elif name == "TZ" and self._zone is None:
             self._warn("TZ reaches the commands but does not move the schedules; CRON_TZ does")
-        elif re.search(r"\$\{?[A-Z_]{2}|(?:^|:)~/", value):
-            self._warn(f"`$` and `~` are not expanded in {name}; write the value in full")
+        for warning in warnings:
+            self._warn(warning)
         self._variables = Variables(self._variables, name, value)
         self._unused_variable = f"{self._place}: {name} has no effect, as it applies only to lines below it"
 
@@ -171,34 +177,57 @@ class Reader:
             raise ConfigError("CRON_TZ takes one zone, such as Europe/Paris, and a whole line")
         self._zone = find_zone(value).tzinfo if value else None
 
-    def _zone_of(self, when: str) -> tzinfo | None:
-        if when.lower().startswith(("@every", "disabled")):
-            return None
+    def _present_zone(self) -> tzinfo | None:
         if self._zone is None and self._machine_zone is None:
             self._machine_zone = UTC  # If this fails, it is reported once.
-            self._machine_zone = machine_zone()
+            self._machine_zone = machine.machine_zone()
         return self._zone or self._machine_zone
 
     def _add(self, text: str, options: dict[str, Any]) -> None:
-        line = split_line(text, self._syntax)
+        file = self._file
+        line = split_line(text, file.syntax)
+        if file.user:
+            line = line._replace(user=file.user)
         if "#" in text and _OPTIONS.search(text):
             raise ConfigError("options go in a `# duly:` comment of their own, above the line")
-        if text.endswith("\\"):
-            self._warn("a backslash does not continue a line in a crontab")
-        when, local = line.when, options.pop("local", False)
-        if when.lower() == "@reboot":
-            when, local, options["at_start"] = "disabled", True, True
-        schedule = self._schedule(when, tz=self._zone_of(when))
-        shared = self._shared and not local
+        if "s" in line.flags and options.get("overlap") == "allow":
+            raise ConfigError("`-s` forbids the overlap that `overlap=allow` asks for; delete one of them")
+        is_named, is_reboot = "name" in options, line.when.lower() == "@reboot"
+        name = options.pop("name") if is_named else self._name_for(line)
+        if is_reboot and "open_on" in options:
+            raise ConfigError("`open_on` drops or moves ticks, and `@reboot` has none")
+        schedule = self._schedule("disabled" if is_reboot else line.when, name, options)
+        shared = not options.pop("local", False) and self._shared and not is_reboot
+        if is_reboot:
+            options["at_start"] = True
         if options:
             self._check(options, shared)
         if line.user and self._to_run:
-            account(line.user)
-        name = options.pop("name", None) or self._name_for(line)
+            machine.account(line.user)
         if name in self.entries:
             raise ConfigError(f"the name `{name}` is already used at {self.entries[name].place}")
         command = Command(line.command, line.stdin, line.user, self._variables)
-        self.entries[name] = Entry(name, line.when, schedule, command, options, shared, self._place)
+        for warning in surprises(command, file.syntax, self._outer_path, self.from_env_files):
+            self._warn(warning)
+        self.entries[name] = Entry(
+            name, is_named, line.when, schedule, command, options, shared, "n" in line.flags, self._place
+        )
+
+    def _schedule(self, when: str, name: str, options: dict[str, Any]) -> Schedule:
+        """It takes the calendar's options out of `options`."""
+        open_on, if_closed = options.pop("open_on", None), options.pop("if_closed", "skip")
+        lowered = when.lower()
+        needs_zone = open_on or not lowered.startswith(("@every", "disabled"))
+        zone = self._present_zone() if needs_zone else None
+        schedule, warnings = self._read_schedule(when, name if "~" in when else "", zone, open_on, if_closed)
+        for warning in warnings:
+            self._warn(warning)
+        if self._file.syntax.seconds and when[0] != "@":
+            fields = when.count(" ") + 1
+            self._has_seven_fields |= fields == 7
+            if fields == 6:
+                self._six_fields_place = self._six_fields_place or self._place
+        return schedule
 
     def _check(self, options: dict[str, Any], shared: bool) -> None:
         if shared and options.get("at_start"):
@@ -215,7 +244,6 @@ class Reader:
     def _name_for(self, line: Line) -> str:
         """Its program and a hash. Spacing and the lines around it make no difference."""
         text = "\n".join([line.when.lower(), line.user or "", line.command, line.stdin])
-        program = _PROGRAM.match(line.command)
-        name = f"{program[1] if program else 'line'}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+        name = f"{program_of(line.command)}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
         self._unnamed[name] += 1
         return name if self._unnamed[name] == 1 else f"{name}-{self._unnamed[name]}"

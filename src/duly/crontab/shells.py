@@ -1,24 +1,19 @@
-"""Running commands: logging their output, and ending their process groups."""
+"""Running commands, and ending their process groups."""
 
 import asyncio
-import logging
 import os
-import secrets
 import signal
 import subprocess
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from functools import partial
-from threading import Event, Thread
+from threading import Event
 
 from duly.crontab.command import Command
-from duly.runtime.calling.logs import Log
-from duly.runtime.calling.tick import OUTPUT_KEPT, Tick
+from duly.crontab.guard import Guard
+from duly.crontab.output import Output
+from duly.runtime.calling.tick import Tick
 
-log = Log("duly.output")
-
-LONGEST_LOGGED_LINE = 16_384
 # What a stopped command's last output is waited for.
 DRAIN_SECONDS = 0.2
 
@@ -27,43 +22,6 @@ class CommandFailed(Exception):
     """The command could not start, or did not exit with 0."""
 
     __module__ = "builtins"  # So that the run's error is not prefixed with where this class lives.
-
-
-class _Output:
-    """Logs what comes down a pipe for as long as anything holds it open, and keeps the end."""
-
-    def __init__(self, tick: Tick, muted: Event) -> None:
-        self._muted = muted
-        self._name = tick.name
-        self._extra = {"job": tick.name, "tick": tick.at.isoformat(), "attempt": tick.attempt}
-        self._tail = bytearray()
-        self._mark = secrets.token_hex(16).encode() + b"\n"
-        self._caught_up = Event()
-        source, self.pipe = os.pipe()
-        # A thread, so that a flood holds up the command and not the scheduler.
-        Thread(target=self._read, args=(source,), name="duly-output", daemon=True).start()
-
-    def _read(self, source: int) -> None:
-        with open(source, "rb") as stream:
-            for line in iter(partial(stream.readline, LONGEST_LOGGED_LINE), b""):
-                if line == self._mark:
-                    self._caught_up.set()
-                    continue
-                self._tail += line
-                del self._tail[:-OUTPUT_KEPT]
-                if (text := line.decode(errors="replace").rstrip()) and not self._muted.is_set():
-                    log.now(logging.INFO, "%s | %s", self._name, text, extra=self._extra)
-
-    def catch_up(self) -> None:
-        """Wait for what has been written so far. The pipe's end may never come: a child may hold it."""
-        try:
-            os.write(self.pipe, b"\n" + self._mark)
-        finally:
-            os.close(self.pipe)
-        self._caught_up.wait()
-
-    def tail(self) -> str:
-        return bytes(self._tail).decode(errors="replace").removesuffix("\n" * self._caught_up.is_set())
 
 
 def _signal_group(group: int, number: int) -> bool:
@@ -75,9 +33,10 @@ def _signal_group(group: int, number: int) -> bool:
     return True
 
 
-def _wait(shell: subprocess.Popen[bytes], output: _Output) -> int:
+def _wait(shell: subprocess.Popen[bytes], output: Output | None) -> int:
     status = shell.wait()
-    output.catch_up()
+    if output:
+        output.catch_up()
     return status
 
 
@@ -86,20 +45,27 @@ class Shells:
 
     def __init__(self, kill_after: float) -> None:
         self._kill_after = kill_after
-        self._groups: set[int] = set()
+        self._guard = Guard(kill_after)
         self._stopped = Event()
         self._watchers: set[asyncio.Task[None]] = set()
+        self.running: dict[int, str] = {}  # the lines' names, by their shells' process ids
+        self.from_env_files: Mapping[str, str] = {}
+        self.logs_output = True  # Otherwise commands write where duly does.
+        self.last_status: int | None = None  # as a shell would give it
 
     async def run(self, command: Command, tick: Tick) -> None:
         """Ends when the shell does, whatever it has left in the background."""
-        output = _Output(tick, self._stopped)
+        output = Output(tick, self._stopped) if self.logs_output else None
         try:
-            shell = command.start(output.pipe)
+            self._guard.start()
+            shell = command.start(tick, self.from_env_files, output.pipe if output else None)
         except (OSError, ValueError) as error:
-            os.close(output.pipe)
+            if output:
+                os.close(output.pipe)
             raise CommandFailed(f"the command could not start: {error}") from None
-        self._groups.add(shell.pid)
-        ended = asyncio.get_running_loop().run_in_executor(None, _wait, shell, output)
+        self._guard.add(shell.pid)
+        self.running[shell.pid] = tick.name
+        ended, status = asyncio.get_running_loop().run_in_executor(None, _wait, shell, output), None
         try:
             status = await asyncio.shield(ended)
         except asyncio.CancelledError:
@@ -107,8 +73,13 @@ class Shells:
             await asyncio.wait([ended], timeout=DRAIN_SECONDS)
             raise
         finally:
-            tick.keep_output(output.tail())
+            self.running.pop(shell.pid, None)
+            if output:
+                tick.keep_output(output.tail())
+                if status != 0:
+                    output.explain_failure()
         self._watch(shell.pid)
+        self.last_status = status if status >= 0 else 128 - status
         if status < 0:
             raise CommandFailed(f"killed by signal {-status} ({signal.strsignal(-status)})")
         if status:
@@ -125,7 +96,7 @@ class Shells:
             await asyncio.to_thread(wait_for_members)
         finally:
             _signal_group(group, signal.SIGKILL)
-            self._groups.discard(group)
+            self._guard.remove(group)
 
     def _watch(self, group: int) -> None:
         """Forget a group once it is empty, because its number may then be given to a stranger."""
@@ -133,7 +104,7 @@ class Shells:
         async def watch() -> None:
             while _signal_group(group, 0):
                 await asyncio.sleep(1)
-            self._groups.discard(group)
+            self._guard.remove(group)
 
         watcher = asyncio.create_task(watch())
         self._watchers.add(watcher)
@@ -148,9 +119,11 @@ class Shells:
         finally:
             for watcher in self._watchers:
                 watcher.cancel()
-            await asyncio.gather(*map(self._end, list(self._groups)))
+            await asyncio.gather(*map(self._end, list(self._guard.groups)))
+            self._guard.stop()
             self._stopped.set()  # Python aborts if a thread is writing to stderr as it exits.
 
     def kill_all(self) -> None:
-        for group in list(self._groups):
+        for group in list(self._guard.groups):
             _signal_group(group, signal.SIGKILL)
+            self._guard.remove(group)

@@ -1,30 +1,42 @@
 """`Crontab`: a crontab file as an `App`."""
 
 import asyncio
+import math
 import os
-import signal
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from duly.app import App
 from duly.crontab.command import Command
+from duly.crontab.environment import DATABASE_URL, read_env_files
+from duly.crontab.errors import CrontabError
 from duly.crontab.lines import Syntax
-from duly.crontab.reader import CrontabError, Entry, Reader
+from duly.crontab.options import with_defaults
+from duly.crontab.reader import Entry, Reader
 from duly.crontab.shells import DRAIN_SECONDS, Shells
+from duly.crontab.version import digest_of, version_of
 from duly.errors import ConfigError
 from duly.runtime.calling.logs import log
 from duly.runtime.calling.tick import Tick
+from duly.versions import PAUSE_IS_LOST, Deployment
+
+if TYPE_CHECKING:
+    from duly.runtime.foreground import Execution
 
 # Cron starts every line that is due, so no line should wait for a slot.
 _CONCURRENCY = 1000
+
+# To "inspect" the file, its lines may name users that this process cannot become. To "operate" on the
+# processes that run it, the lines are those in the database, so the file may even have faults.
+Purpose = Literal["run", "inspect", "operate"]
 
 
 class Crontab:
     """Reads `path` and declares its lines on `app`: as jobs if a database is named, or else as tasks.
 
-    Raises `CrontabError` with every bad line. Unless `to_run`, lines may name users that we cannot become.
+    Raises `CrontabError` with every bad line.
     """
 
     def __init__(
@@ -34,19 +46,23 @@ class Crontab:
         app_name: str | None = None,
         database: str | None = None,
         system: bool | None = None,
+        spool: bool | None = None,
         seconds: bool | None = None,
         percent: Literal["stdin", "literal"] | None = None,
-        grace: float = 8,
+        env_files: Sequence[str] = (),
+        grace: float = math.inf,
         kill_after: float = 1,
-        to_run: bool = True,
+        purpose: Purpose = "run",
     ) -> None:
         if os.name != "posix":
             raise ConfigError(f"`{path}` is not Python, and a crontab needs Linux, macOS or another Unix")
-        self._path = Path(path)
-        self._syntax = Syntax(system, seconds, percent)
-        self._to_run = to_run
-        shells = Shells(kill_after)
-        self.kill_all = shells.kill_all
+        self.path = Path(path)
+        self.env_files = env_files
+        self.grace = grace
+        self.shells = shells = Shells(kill_after)
+        self._syntax = Syntax(system, seconds, percent, spool)
+        self._purpose = purpose
+        self._app_was_named = app_name is not None
         # Also those of lines since removed, whose runs may still be waiting.
         self._commands: dict[str, Command] = {}
 
@@ -64,17 +80,41 @@ class Crontab:
         )
         self.entries: dict[str, Entry] = {}
         self.warnings: list[str] = []
-        self._adopt(self._read())
+        # These three are only for "operate".
+        self.deployment = (
+            self.app.deployment() if purpose == "operate" and self.app.database_is_named else None
+        )
+        self.faults: list[str] = []
+        self.has_unread_changes = False
+        if self.deployment:
+            self._follow(self.deployment)
+        else:
+            self._adopt(self._read())
+
+    @property
+    def is_pipe(self) -> bool:
+        return self.path.is_fifo() or self.path.is_char_device()
 
     def _read(self) -> Reader:
-        reader = Reader(self._syntax, shared=self.app.database_is_named, to_run=self._to_run)
-        reader.read(self._path)
+        shared, from_env_files = self.app.database_is_named, read_env_files(self.env_files)
+        reader = Reader(self._syntax, from_env_files, shared=shared, to_run=self._purpose == "run")
+        reader.read(self.path)
+        if DATABASE_URL in from_env_files and not shared:
+            reader.warnings.append(
+                f"--env-file gives {DATABASE_URL} only to the commands, so duly itself has no database; "
+                "set it for duly too, or pass --database"
+            )
         return reader
 
     def _adopt(self, reader: Reader) -> None:
         """A line that has not changed is left alone, and a run that is under way goes on."""
         old, new = self.entries, reader.entries
         self.entries, self.warnings = new, reader.warnings
+        self.shells.from_env_files = reader.from_env_files
+        if self._purpose == "run" and self.app.database_is_named:
+            source = os.path.abspath(self.path).encode(errors="replace").decode()
+            version = version_of(new.values(), source, self._syntax, app_was_named=self._app_was_named)
+            self.app.set_version(version)
         for name, entry in old.items():
             if new.get(name) != entry:
                 self.app.remove(name)
@@ -87,53 +127,59 @@ class Crontab:
         options: dict[str, Any] = {
             "name": entry.name,
             "description": entry.command.summary(),
-            **entry.options,
+            **with_defaults(entry.options, shared=entry.shared),
         }
-        if entry.shared:
-            as_in_cron: dict[str, Any] = {"overlap": "skip", "retry": None, "if_interrupted": "fail"}
-            self.app.job(entry.schedule, **as_in_cron | options)(self._handler)
+        (self.app.job if entry.shared else self.app.local)(entry.schedule, **options)(self._handler)
+
+    def _follow(self, deployment: Deployment) -> None:
+        """Declare the lines that are in force, and any that the file has gained since."""
+        in_force = deployment.in_force
+        given = {flag: value for flag, value in self._syntax._asdict().items() if value is not None}
+        self._syntax = Syntax(*map((in_force.settings | given).get, Syntax._fields))
+        try:
+            reader = self._read()
+        except CrontabError as error:
+            self.faults = error.faults
         else:
-            self.app.local(entry.schedule, **options)(self._handler)
+            if (digest := digest_of(reader.entries.values())) == in_force.digest:
+                return self._adopt(reader)
+            if digest not in deployment.standing_by.values():
+                self.has_unread_changes = True
+                reader.entries = {name: e for name, e in reader.entries.items() if name not in in_force.jobs}
+                self._adopt(reader)
+        for name, job in in_force.jobs.items():
+            self.app.job(job.spec, name=name, **job.options)(self._handler)
+        return None
 
     async def reload(self) -> None:
         """Read the file again. If it is bad, log why and keep the lines that are in force."""
         try:
-            if self._path.is_fifo() or self._path.is_char_device():
-                raise CrontabError([f"{self._path}: a pipe cannot be read twice"])
+            if self.is_pipe:
+                raise CrontabError([f"{self.path}: a pipe cannot be read twice"])
             reader = await asyncio.to_thread(self._read)
         except CrontabError as error:
             for fault in error.faults:
                 log.error("%s", fault)
-            log.error("%s was not reloaded; the old lines still run", self._path)
+            log.error("%s was not reloaded; the old lines still run", self.path)
             return
         before = self.entries
+        added, removed = reader.entries.keys() - before.keys(), before.keys() - reader.entries.keys()
+        for name in sorted(removed) if added else ():
+            if not before[name].shared and self.app.get_schedule(name, upcoming=0).paused:
+                log.warning(PAUSE_IS_LOST, name, extra={"job": name})
         self._adopt(reader)
-        self._log_warnings()
-        added, removed = self.entries.keys() - before.keys(), before.keys() - self.entries.keys()
+        self.log_warnings()
         changed = sum(before.get(name, entry) != entry for name, entry in self.entries.items())
         log.info(
-            "reloaded %s: %d added, %d changed, %d removed", self._path, len(added), changed, len(removed)
+            "reloaded %s: %d added, %d changed, %d removed", self.path, len(added), changed, len(removed)
         )
 
-    def _log_warnings(self) -> None:
+    def log_warnings(self) -> None:
         for warning in self.warnings:
             log.warning("%s", warning)
 
-    @asynccontextmanager
-    async def reloading(self) -> AsyncIterator[None]:
-        """Logs the file's warnings, and inside this, SIGHUP reloads it. For the main thread only."""
-        asked, loop = asyncio.Event(), asyncio.get_running_loop()
-
-        async def serve() -> None:
-            while await asked.wait():
-                asked.clear()
-                await self.reload()
-
-        self._log_warnings()
-        server = asyncio.create_task(serve())
-        loop.add_signal_handler(signal.SIGHUP, asked.set)
-        try:
-            yield
-        finally:
-            loop.remove_signal_handler(signal.SIGHUP)
-            server.cancel()
+    def execute(self, name: str, at: datetime | None = None) -> "Execution":
+        """Run one line now. Its output is duly's own, and so is its exit status."""
+        self.shells.logs_output = False
+        execution = self.app.execute(name, at=at)
+        return execution._replace(status=self.shells.last_status or execution.status)

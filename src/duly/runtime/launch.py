@@ -30,7 +30,7 @@ class _Running(NamedTuple):
     thread: threading.Thread
 
 
-def _run(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None]) -> None:
+def run_loop(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None]) -> None:
     loop.set_default_executor(DaemonExecutor(loop))
     task = loop.create_task(main)
 
@@ -62,14 +62,18 @@ async def _until(stop: asyncio.Event) -> None:
                 task.uncancel()
 
 
-def run_until_signalled(life: Life, on_abort: Callable[[], None] | None) -> None:
+def run_until_signalled(
+    life: Life, on_abort: Callable[[], None] | None, heard: Callable[[int], None] | None
+) -> None:
     loop, stop = asyncio.new_event_loop(), asyncio.Event()
     asked = False
 
     # Not `loop.add_signal_handler`: the second Ctrl-C must work while a handler blocks the loop.
     def on_signal(number: int, _: FrameType | None) -> None:
         nonlocal asked
-        if asked and number == signal.SIGINT:
+        if heard:
+            post(loop, heard, number)
+        elif asked and number == signal.SIGINT:
             if on_abort:
                 on_abort()
             os._exit(128 + number)
@@ -79,14 +83,15 @@ def run_until_signalled(life: Life, on_abort: Callable[[], None] | None) -> None
     async def main() -> None:
         async with life():
             await _until(stop)
-            log.info("stopping; another Ctrl-C exits at once")
+            if not heard:
+                log.info("stopping; another Ctrl-C exits at once")
         log.info("stopped")
 
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
     restore_signals = signals.handle(dict.fromkeys(numbers, on_signal))
     try:
-        _run(loop, main())
+        run_loop(loop, main())
     finally:
         restore_signals()
 
@@ -136,7 +141,7 @@ class Background:
                 else:
                     started.set_exception(error)
 
-        thread = threading.Thread(target=_run, args=(loop, main()), name="duly", daemon=True)
+        thread = threading.Thread(target=run_loop, args=(loop, main()), name="duly", daemon=True)
         self._running = _Running(loop, stop, thread)
         thread.start()
         return started

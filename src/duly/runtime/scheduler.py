@@ -22,6 +22,7 @@ from duly.runtime.tasks.runner import TaskRunner
 from duly.runtime.threads import post, settle
 from duly.store.client import Client
 from duly.store.processes import Member
+from duly.versions import Version
 
 if TYPE_CHECKING:
     from duly.runtime.jobs.worker import Worker
@@ -48,6 +49,7 @@ class Blueprint:
     clock: Clock = field(default_factory=Clock)
     tasks: dict[str, Handler] = field(default_factory=dict)
     jobs: dict[str, Handler] = field(default_factory=dict)
+    version: Version | None = None
     on_run: list[Hook] = field(default_factory=list)
     on_missed: list[Hook] = field(default_factory=list)
 
@@ -106,9 +108,9 @@ class Scheduler(Service):
 
             member = Member(blueprint.concurrency, blueprint.queues, blueprint.client.lease)
             parts = self._clock, self._timer, self._supervisor, self._executor, self._reporter
-            self._worker = Worker(blueprint.client, member, blueprint.keep, *parts)
+            self._worker = Worker(blueprint.client, member, blueprint.keep, *parts, bool(blueprint.version))
         self._jobs = jobs
-        self._worker.declare(jobs)
+        self._worker.declare(jobs, blueprint.version)
         if starting:
             await self._worker.started()
 

@@ -30,7 +30,7 @@ class Notes:
 class Tick:
     """The fire time that a run is for, and the period `(since, at]` that it covers."""
 
-    __slots__ = ("_app", "_notes", "_period", "_receipt", "_suffix", "_zone", "attempt", "name")
+    __slots__ = ("_app", "_notes", "_period", "_receipt", "_suffix", "_zone", "attempt", "name", "run_id")
 
     def __init__(
         self,
@@ -42,7 +42,9 @@ class Tick:
         attempt: int = 1,
         suffix: str = "",
         receipt: Receipt | None = None,
+        run_id: int | None = None,
     ) -> None:
+        self.run_id = run_id  # None for a task
         self.name = name
         self.attempt = attempt
         self._app = app

@@ -60,7 +60,9 @@ class JobCall(Call):
         zone = find_zone(run.zone).tzinfo if run.zone else schedule.tz if schedule else UTC
         suffix = "" if run.origin in ("tick", "backfill") else f"#{run.id}"
         receipt = _Receipt(client, run.id, run.token or 0)
-        return Tick(client.settings.app, run.name, run.period, zone, notes, run.attempt, suffix, receipt)
+        return Tick(
+            client.settings.app, run.name, run.period, zone, notes, run.attempt, suffix, receipt, run.id
+        )
 
     def ended(self, outcome: Outcome) -> None:
         self._by.then(self, outcome)

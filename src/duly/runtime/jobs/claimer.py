@@ -26,6 +26,7 @@ from duly.store.client import Client
 from duly.store.lifecycle import writer
 from duly.store.lifecycle.recording import hand_back
 from duly.store.lifecycle.rows import RunRow
+from duly.store.schedules.versions import is_active
 
 # A survey is used again for this many times as long as it took, and for a second at most.
 _SURVEY_LIFE = 20
@@ -124,7 +125,7 @@ class Claimer(Service):
         self, jobs: Mapping[str, Handler], capacity: Capacity, survey: Survey | None, tx: Transaction
     ) -> _Claimed:
         """It may run in a thread, while the rest of the claimer waits."""
-        member, seconds = self._context.member, None
+        member, seconds, version = self._context.member, None, self._context.version
 
         def is_wanted(head: LaneHead) -> bool:
             return head.job in jobs and (member.queues is None or head.queue in member.queues)
@@ -134,7 +135,8 @@ class Claimer(Service):
             survey = Survey(tx.lane_heads(), tx.now, self._served_at, is_wanted)
             seconds = time.perf_counter() - began
             tx.topics.discard(Topic.QUEUE)  # The survey has seen what a shared transaction has queued so far.
-        takes = survey.share(capacity)
+        stands_by = version is not None and not is_active(tx, member.id, version)
+        takes = [] if stands_by else survey.share(capacity)
         runs = writer.claim(tx, takes, member.id, self._tokens.getrandbits(62)) if takes else []
         return _Claimed(survey, seconds, takes, runs)
 

@@ -9,6 +9,7 @@ from duly.runtime.jobs.lease import Lease
 from duly.runtime.jobs.link import Link
 from duly.runtime.reporter import Reporter
 from duly.store.processes import Member
+from duly.versions import Version
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Context:
     timer: Timer
     reporter: Reporter
     jobs: Mapping[str, Handler]  # The worker replaces it; nobody changes it in place.
+    version: Version | None = None  # of those jobs, and replaced together with them
 
 
 class Backoff:

@@ -32,6 +32,9 @@ class Declarer(Service):
         self.is_up_to_date = False
         self.wake()
 
+    def look(self) -> None:
+        """The version in force may have changed. That matters only to a `VersionDeclarer`."""
+
     async def step(self) -> None:
         context = self._context
         period, jobs, is_withdrawing = context.lease.status.period, context.jobs, self._is_withdrawing
@@ -47,6 +50,9 @@ class Declarer(Service):
         elected = await context.link.run(work)
         if is_withdrawing == self._is_withdrawing:
             self._declared, self.is_up_to_date = (period, jobs), not self.woken.is_set()
-        context.reporter.elected(elected)
+        self._report(elected)
+
+    def _report(self, elected: Elected) -> None:
+        self._context.reporter.elected(elected)
         if not elected.is_complete:
-            asyncio.get_running_loop().call_later(_AFTER_LOCKED_ROWS, self.wake)
+            asyncio.get_running_loop().call_later(_AFTER_LOCKED_ROWS, self.update)

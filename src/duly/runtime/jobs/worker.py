@@ -21,6 +21,7 @@ from duly.runtime.jobs.recorder import Recorder
 from duly.runtime.jobs.rescuer import Rescuer
 from duly.runtime.jobs.slots import Slots
 from duly.runtime.jobs.ticker import Ticker
+from duly.runtime.jobs.versions import VersionDeclarer
 from duly.runtime.jobs.watchdog import Watchdog
 from duly.runtime.reporter import Reporter
 from duly.runtime.stopping import Waits
@@ -30,6 +31,7 @@ from duly.store.backends.database import TIMEOUT
 from duly.store.backends.transaction import Topic
 from duly.store.client import Client
 from duly.store.processes import RENEWALS_PER_LEASE, Member, Renewal
+from duly.versions import Version
 
 _FLUSH_SECONDS = 1.5
 
@@ -45,6 +47,7 @@ class Worker:
         supervisor: Supervisor,
         executor: Executor,
         reporter: Reporter,
+        has_versions: bool,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._loop_thread = get_ident()
@@ -64,7 +67,7 @@ class Worker:
         self._recorder = Recorder(context)
         self._claimer = Claimer(context, client, slots, executor, self._recorder)
         self._ticker = Ticker(context, client.settings.app, self._claimer.queue_changed)
-        self._declarer = Declarer(context)
+        self._declarer = VersionDeclarer(context) if has_versions else Declarer(context)
         self._rescuer = Rescuer(context)
         self._interrupter = Interrupter(context, slots, executor)
         self._watchdog = Watchdog(context, slots)
@@ -86,8 +89,8 @@ class Worker:
         if not clock.virtual:  # A simulation has no other processes to listen to.
             Thread(target=self._listen, name="duly-listen", daemon=True).start()
 
-    def declare(self, jobs: Mapping[str, Handler]) -> None:
-        self._context.jobs = jobs
+    def declare(self, jobs: Mapping[str, Handler], version: Version | None) -> None:
+        self._context.jobs, self._context.version = jobs, version
         self._declarer.update()
         self._claimer.jobs_changed()
 
@@ -137,6 +140,8 @@ class Worker:
             self._claimer.queue_changed()
         if Topic.CANCELS in topics:
             self._interrupter.wake()
+        if Topic.VERSIONS in topics:
+            self._declarer.look()
 
     def _after_clock_step(self) -> None:
         self._renewals = 0  # So that everything is looked at again.
@@ -164,6 +169,7 @@ class Worker:
         )
         if is_round and self._declarer.is_up_to_date:
             self._watchdog.wake()
+        self._declarer.look()
         self._claimer.lease_renewed()
         self._renewals += 1
 

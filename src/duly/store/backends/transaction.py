@@ -27,6 +27,7 @@ class Topic(StrEnum):
     QUEUE = auto()
     SCHEDULES = auto()
     CANCELS = auto()
+    VERSIONS = auto()
 
 
 class Lock(Enum):

@@ -31,6 +31,22 @@ CREATE TABLE duly_declarations (
     PRIMARY KEY (process, job)
 ) $without_rowid;
 
+-- The versions of an app whose jobs change together, as a crontab's lines do.
+CREATE TABLE duly_versions (
+    app $name NOT NULL,
+    digest $name NOT NULL,
+    number BIGINT NOT NULL, -- the order of their first deploys
+    content TEXT, -- JSON, and only for the version in force
+    PRIMARY KEY (app, digest)
+);
+
+CREATE TABLE duly_process_versions (
+    process $name PRIMARY KEY,
+    app $name NOT NULL,
+    digest $name NOT NULL,
+    is_active BOOLEAN NOT NULL -- its version is in force, and it has declared the jobs
+);
+
 -- A row for each job, even one with no schedule (spec is then empty), and for each stored schedule.
 CREATE TABLE duly_schedules (
     id $id,
