@@ -130,3 +130,11 @@ def test_a_signal_ends_a_lines_whole_group(start):
     pid = pid_in("pid")
     assert process.stop() == 143
     assert wait_until(lambda: ended(pid))
+
+
+def test_a_command_gets_the_files_bytes_in_any_locale(monkeypatch):
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    Path("crontab").write_bytes("A=é\n# duly: name=a\n@daily echo $A ü > out".encode())
+    assert execute("crontab", "a").returncode == 0
+    assert Path("out").read_bytes() == "é ü\n".encode()

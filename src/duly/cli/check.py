@@ -7,7 +7,7 @@ from typing import NamedTuple
 import click
 
 from duly.cli.output import counted, json_option, print_json, print_table, say, warn
-from duly.cli.target import Target, app_command, env_file_option
+from duly.cli.target import Target, app_command, env_file_option, no_garbage_collection
 from duly.cli.times import local_and_relative
 from duly.cli.viewing import schedule_text, zone_of
 from duly.crontab import Entry
@@ -28,6 +28,7 @@ class _Checked(NamedTuple):
 @click.option("--strict", is_flag=True, help="Exit with 1 if there is any warning.")
 @env_file_option
 @json_option
+@no_garbage_collection()
 def check(target: Target, strict: bool, as_json: bool) -> int:
     """Validate and list the schedules, and run nothing.
 

@@ -1,9 +1,10 @@
 """The APP argument, which most commands share."""
 
+import gc
 import os
 import sys
-from collections.abc import Callable
-from contextlib import nullcontext, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,7 +122,8 @@ class AppCommand(Command):
     def _load(self, text: str, given: dict[CrontabOption, Any]) -> Target:
         if _is_crontab(text):
             settings = {option.name or "": value for option, value in given.items()}
-            crontab = Crontab("/dev/stdin" if text == "-" else text, purpose=self._purpose, **settings)
+            with no_garbage_collection():
+                crontab = Crontab("/dev/stdin" if text == "-" else text, purpose=self._purpose, **settings)
             if crontab.faults:
                 warn(f"{crontab.faults[0]}. `check` lists every fault; this goes by the lines last read")
             return Target(crontab.app, crontab)
@@ -129,6 +131,18 @@ class AppCommand(Command):
         if given:
             raise ConfigError(f"{next(iter(given)).opts[0]} is for crontab files, and `{text}` is Python")
         return Target(app)
+
+
+@contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """For work that makes many objects and keeps them: the collector would search them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _is_crontab(path: str) -> bool:

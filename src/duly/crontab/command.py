@@ -17,6 +17,11 @@ _PASSWORD = re.compile(
 )
 
 
+def _as_written(variables: Mapping[str, str]) -> dict[str, str]:
+    """So that the command gets the file's own bytes, whatever duly's locale is."""
+    return {os.fsdecode(name.encode()): os.fsdecode(value.encode()) for name, value in variables.items()}
+
+
 class Command(NamedTuple):
     text: str
     stdin: str
@@ -34,8 +39,8 @@ class Command(NamedTuple):
 
         With no `output`, it writes where duly does.
         """
-        variables = {"SHELL": "/bin/sh"} | self.variables.values()
-        outer, folder = environment.inherited() | dict(from_env_files), None
+        variables = {"SHELL": "/bin/sh"} | _as_written(self.variables.values())
+        outer, folder = environment.inherited() | _as_written(from_env_files), None
         identity: dict[str, Any] = {}
         if self.user is not None:
             user = account(self.user)
@@ -43,7 +48,7 @@ class Command(NamedTuple):
                 groups = os.getgrouplist(user.pw_name, user.pw_gid)
                 identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups}
                 # Ours may hold secrets that are not that user's.
-                outer = {"PATH": CRON_PATH, **from_env_files}
+                outer = {"PATH": CRON_PATH, **_as_written(from_env_files)}
             outer["HOME"] = user.pw_dir
             variables |= {"LOGNAME": user.pw_name, "USER": user.pw_name}
             folder = user.pw_dir if os.path.isdir(user.pw_dir) else "/"
@@ -51,12 +56,12 @@ class Command(NamedTuple):
             stdin.write(self.stdin.encode())
             stdin.seek(0)
             return subprocess.Popen(
-                [variables["SHELL"], "-c", self.text],
+                [variables["SHELL"], "-c", self.text.encode()],
                 stdin=stdin,
                 stdout=output,
                 stderr=output,
                 cwd=variables.get("HOME") or folder,
-                env=outer | variables | environment.of_tick(tick),
+                env=outer | variables | _as_written(environment.of_tick(tick)),
                 start_new_session=True,
                 **identity,
             )
