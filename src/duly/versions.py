@@ -29,6 +29,7 @@ class Version(Struct, frozen=True):
 
 class Deployment(NamedTuple):
     in_force: Version
+    seconds_in_force: float
     standing_by: Mapping[str, str]  # the live processes that have another version, with its digest
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from duly import App
 from duly.crontab import Crontab
+from tests.support.databases import sql
 from tests.support.timing import HOUR, MINUTE
 
 
@@ -136,7 +137,7 @@ def test_a_running_crontab_needs_no_flags_and_no_good_file(duly, problems, url, 
         assert duly("check", "crontab", "--percent", "literal").status == 2
 
 
-def test_a_machine_that_stands_by_in_a_rollout_is_no_problem(duly, sqlite_url, monkeypatch):
+def test_a_machine_may_stand_by_for_a_rollout_but_not_for_good(duly, problems, sqlite_url, monkeypatch):
     monkeypatch.setenv("DULY_DATABASE_URL", sqlite_url)
     for name in ("old", "new"):
         Path(name).write_text(f"@yearly echo {name}")
@@ -144,3 +145,5 @@ def test_a_machine_that_stands_by_in_a_rollout_is_no_problem(duly, sqlite_url, m
         for name in ("old", "new"):
             found = duly("status", name, "--app-name", "ops", "--json").json
             assert [process["stands_by"] for process in found["processes"]] == [True, False]
+        sql(sqlite_url, "UPDATE duly_versions SET in_force_since = in_force_since - 7200")
+        assert "still has another version" in problems("old", "--app-name", "ops")

@@ -7,7 +7,13 @@ from collections import Counter
 from duly.crontab import CrontabError
 from tests.support.servers import find_program
 
-FIELDS = [(0, 59, []), (0, 23, []), (1, 31, []), (1, 12, ["jan", "Feb", "DEC"]), (0, 7, ["sun", "Fri", "SAT"])]
+FIELDS = [
+    (0, 59, []),
+    (0, 23, []),
+    (1, 31, []),
+    (1, 12, ["jan", "Feb", "DEC"]),
+    (0, 7, ["sun", "Fri", "SAT"]),
+]
 
 
 def field(rng, low, high, names):

@@ -6,7 +6,6 @@ from datetime import datetime
 
 import click
 
-from duly.app import App
 from duly.cli.output import (
     Cell,
     as_dict,
@@ -19,11 +18,12 @@ from duly.cli.output import (
     warn,
 )
 from duly.cli.target import Target, app_command
-from duly.cli.times import relative
+from duly.cli.times import relative, span
 from duly.cli.viewing import nobody_runs, some_names
-from duly.records import JobStats, JobStatus, ProcessInfo
+from duly.records import JobStats, JobStatus, ProcessInfo, Run
 
 _MOST_FAILURES_EXPLAINED = 20
+_LONGEST_ROLLOUT = 3600
 
 
 @app_command("APP", "APP --json", only_looks=True)
@@ -63,6 +63,7 @@ def status(target: Target, as_json: bool) -> int:
 
 def _problems(target: Target, jobs: list[JobStatus]) -> Iterator[str]:
     app, crontab = target.app, target.crontab
+    deployment = crontab and crontab.deployment
     if app.database_label is None:
         yield _nothing_to_see(target)
     elif idle := nobody_runs(app):
@@ -73,15 +74,23 @@ def _problems(target: Target, jobs: list[JobStatus]) -> Iterator[str]:
                 f"{crontab.path} has changes that no running process has read; "
                 "send duly SIGHUP, or run it with --watch"
             )
+        if deployment and deployment.standing_by and deployment.seconds_in_force > _LONGEST_ROLLOUT:
+            yield (
+                f"{some_names([*deployment.standing_by])} still has another version than the one in force "
+                f"for {span(deployment.seconds_in_force)}, from {deployment.in_force.source}; "
+                "give it the same file or, if it is a different crontab, another --app-name"
+            )
         names_by_reason = defaultdict(list)
         for job in jobs:
             if job.blocked:
                 names_by_reason[job.blocked].append(f"`{job.job}`")
         for reason, names in names_by_reason.items():
             yield f"{some_names(names)} {'is' if len(names) == 1 else 'are'} blocked: {reason}"
-    failed = [job.failed_run for job in jobs if job.failed_run is not None and not job.paused]
-    for run_id in failed[:_MOST_FAILURES_EXPLAINED]:
-        yield _explain_failure(app, run_id)
+    failed = [job for job in jobs if job.failed_run is not None and not job.paused]
+    for job in failed[:_MOST_FAILURES_EXPLAINED]:
+        run = app.get_run(job.failed_run or 0)
+        if run.state != "missed" or not job.blocked:  # Otherwise it has just been said why.
+            yield _explain_failure(run)
     if others := len(failed[_MOST_FAILURES_EXPLAINED:]):
         yield f"runs of {counted(others, 'more job')} have failed or were missed; see `runs --state failed`"
 
@@ -98,8 +107,7 @@ def _nothing_to_see(target: Target) -> str:
     )
 
 
-def _explain_failure(app: App, run_id: int) -> str:
-    run = app.get_run(run_id)
+def _explain_failure(run: Run) -> str:
     if run.state == "missed":
         tick = run.at.isoformat(" ")
         return f"`{run.name}` missed its tick of {tick} and has not succeeded since; `trigger` runs it now"

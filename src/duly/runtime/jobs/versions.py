@@ -75,9 +75,7 @@ class VersionDeclarer(Declarer):
         if not self._is_withdrawing:
             self._declared = declared
         if standing.stands_by_for and not self._stands_by:
-            message = (
-                "process %s has a newer version of %s, so this one stands by and starts none of its jobs"
-            )
+            message = "process %s has a newer version, so this one stands by and runs no shared line of %s"
             log.warning(message, standing.stands_by_for, version.source)
         elif self._stands_by and not standing.stands_by_for:
             log.warning("this process no longer stands by: its version of %s is in force", version.source)

@@ -87,7 +87,9 @@ def deployment(tx: Transaction) -> Deployment | None:
            AND process IN (SELECT id FROM duly_processes WHERE app = :app AND expires > :now)""",
         digest=in_force.digest,
     )
-    return Deployment(in_force, dict(others))
+    select = "SELECT in_force_since FROM duly_versions WHERE app = :app AND digest = :digest"
+    [(since,)] = tx.run(select, digest=in_force.digest)
+    return Deployment(in_force, tx.now - since, dict(others))
 
 
 def _in_force(tx: Transaction) -> Version | None:
@@ -152,7 +154,8 @@ def _newer_process(tx: Transaction, candidate: Candidate) -> str | None:
 def _put_in_force(tx: Transaction, version: Version) -> None:
     tx.run("UPDATE duly_versions SET content = NULL WHERE app = :app AND content IS NOT NULL")
     tx.run(
-        "UPDATE duly_versions SET content = :content WHERE app = :app AND digest = :digest",
+        """UPDATE duly_versions SET content = :content, in_force_since = :now
+           WHERE app = :app AND digest = :digest""",
         content=to_json(version),
         digest=version.digest,
     )

@@ -37,6 +37,7 @@ CREATE TABLE duly_versions (
     digest $name NOT NULL,
     number BIGINT NOT NULL, -- the order of their first deploys
     content TEXT, -- JSON, and only for the version in force
+    in_force_since DOUBLE PRECISION,
     PRIMARY KEY (app, digest)
 );
 
