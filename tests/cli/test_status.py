@@ -147,3 +147,14 @@ def test_a_machine_may_stand_by_for_a_rollout_but_not_for_good(duly, problems, s
             assert [process["stands_by"] for process in found["processes"]] == [True, False]
         sql(sqlite_url, "UPDATE duly_versions SET in_force_since = in_force_since - 7200")
         assert "still has another version" in problems("old", "--app-name", "ops")
+
+
+def test_another_file_with_the_same_name_does_not_act_on_the_one_that_runs(duly, sqlite_url, monkeypatch):
+    monkeypatch.setenv("DULY_DATABASE_URL", sqlite_url)
+    for name in ("web", "db"):
+        Path(name).mkdir()
+        Path(name, "crontab").write_text(f"# duly: name=backup\n@yearly echo {name}")
+    with Crontab("web/crontab").app:
+        assert "--app-name" in duly("pause", "db/crontab", "backup").refusal
+        Path("web/crontab").write_text("# duly: name=backup\n@yearly echo edited")
+        assert duly("pause", "web/crontab", "backup").status == 0

@@ -32,10 +32,10 @@ from duly.runtime.calling.logs import flush, log
 def execute(
     target: Target, name: str, at: str | None, arguments: str | None, log_format: str, log_level: str
 ) -> int:
-    """Run one task, job or crontab line now, and exit with its status.
+    """Run one task, job or crontab line now, in the foreground.
 
-    It makes one attempt, here, with no database or daemon. Nothing is recorded, and it neither waits for a
-    run that is under way elsewhere nor heeds a pause.
+    It makes one attempt, with no database or daemon, and exits with its status. Nothing is recorded. It
+    ignores a pause, and any run that is under way elsewhere.
     """
     app, crontab = target.app, target.crontab
     if crontab and arguments is not None:

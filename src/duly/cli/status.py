@@ -29,10 +29,10 @@ _LONGEST_ROLLOUT = 3600
 @app_command("APP", "APP --json", only_looks=True)
 @json_option
 def status(target: Target, as_json: bool) -> int:
-    """Show the processes and jobs, and exit with 1 if something is wrong.
+    """Show the processes and jobs, and whether all is well.
 
-    That is when no process is alive, a job is blocked, or a run has failed or was missed and no success has
-    followed. A paused job is shown, and is no problem.
+    It exits with 1 if no process is alive, a job is blocked, or a run has failed or was missed and no
+    success has followed. A paused job is shown, and is no problem.
     """
     app, deployment = target.app, target.crontab and target.crontab.deployment
     processes, jobs, now = app.processes(), {job.job: job for job in app.job_status()}, app.now()
@@ -114,7 +114,7 @@ def _explain_failure(run: Run) -> str:
     error = (run.error or "").partition("\n")[0][:200]
     return (
         f"`{run.name}` failed in run {run.id} and has not succeeded since ({error}); "
-        "`retry` runs it again, and `cancel` dismisses it"
+        "`show` has the details, `retry` runs it again, and `cancel` dismisses it"
     )
 
 

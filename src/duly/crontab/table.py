@@ -20,7 +20,7 @@ from duly.crontab.version import digest_of, version_of
 from duly.errors import ConfigError
 from duly.runtime.calling.logs import log
 from duly.runtime.calling.tick import Tick
-from duly.versions import PAUSE_IS_LOST, Deployment
+from duly.versions import PAUSE_IS_LOST, Deployment, Version, share_a_job
 
 if TYPE_CHECKING:
     from duly.runtime.foreground import Execution
@@ -31,6 +31,15 @@ _CONCURRENCY = 1000
 # To "inspect" the file, its lines may name users that this process cannot become. To "operate" on the
 # processes that run it, the lines are those in the database, so the file may even have faults.
 Purpose = Literal["run", "inspect", "operate"]
+
+
+def _refuse_other_file(ours: Version, in_force: Version) -> None:
+    """Or `duly pause db/crontab backup` could pause the backup of `web/crontab`."""
+    if not (ours.app_was_named or ours.source == in_force.source or share_a_job(ours, in_force)):
+        raise ConfigError(
+            f"the database has {in_force.source} under this app name, and this file shares no line with it; "
+            "pass the --app-name of the crontab that you mean"
+        )
 
 
 class Crontab:
@@ -106,15 +115,17 @@ class Crontab:
             )
         return reader
 
+    def _version(self, reader: Reader) -> Version:
+        source = os.path.abspath(self.path).encode(errors="replace").decode()
+        return version_of(reader.entries.values(), source, self._syntax, app_was_named=self._app_was_named)
+
     def _adopt(self, reader: Reader) -> None:
         """A line that has not changed is left alone, and a run that is under way goes on."""
         old, new = self.entries, reader.entries
         self.entries, self.warnings = new, reader.warnings
         self.shells.from_env_files = reader.from_env_files
         if self._purpose == "run" and self.app.database_is_named:
-            source = os.path.abspath(self.path).encode(errors="replace").decode()
-            version = version_of(new.values(), source, self._syntax, app_was_named=self._app_was_named)
-            self.app.set_version(version)
+            self.app.set_version(self._version(reader))
         for name, entry in old.items():
             if new.get(name) != entry:
                 self.app.remove(name)
@@ -144,6 +155,7 @@ class Crontab:
             if (digest := digest_of(reader.entries.values())) == in_force.digest:
                 return self._adopt(reader)
             if digest not in deployment.standing_by.values():
+                _refuse_other_file(self._version(reader), in_force)
                 self.has_unread_changes = True
                 reader.entries = {name: e for name, e in reader.entries.items() if name not in in_force.jobs}
                 self._adopt(reader)
