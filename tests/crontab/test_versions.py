@@ -80,6 +80,15 @@ def test_one_form_of_a_line_runs_through_a_rollout_and_a_rollback(machines, clus
     assert machines.ran == [(minute, f"echo {word}") for minute, word in enumerate(words, 1)]
 
 
+def test_a_process_that_stands_by_does_not_claim_a_run_that_waits(machines, cluster):
+    machines.start(f"{KEPT}# duly: name=job\n* * * * * echo old")
+    new = machines.load(f"{KEPT}# duly: name=job\n* * * * * echo new")
+    new.app._blueprint.concurrency = 0
+    cluster.start(new.app)
+    cluster.advance(1.9 * MINUTE)
+    assert (machines.ran, [run.state for run in new.app.runs()]) == ([], ["queued"])
+
+
 def test_a_changed_variable_makes_a_version_and_a_comment_does_not(machines, cluster):
     first = machines.start("A=1\n@hourly a\n@daily b")
     machines.start("A = '1'\n# note\n@daily   b\n@hourly a\n@reboot c")
