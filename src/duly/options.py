@@ -138,7 +138,6 @@ class Named(Protocol):
     name: str
 
 
-class _SharedOptions(TypedDict, total=False):
 class _Kwargs(TypedDict, total=False):
     kwargs: Mapping[str, Any] | None
 

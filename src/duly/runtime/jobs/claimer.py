@@ -29,6 +29,7 @@ from duly.store.lifecycle.gates import limits
 from duly.store.lifecycle.gates.limits import Claimed
 from duly.store.lifecycle.recording import hand_back
 from duly.store.lifecycle.rows import RunRow
+from duly.store.schedules.versions import is_active
 
 # A survey is used again for this many times as long as it took, and for a second at most.
 _SURVEY_LIFE = 20
@@ -145,7 +146,9 @@ class Claimer(Service):
             conditions = read_conditions(tx) if survey else conditions
             seconds = time.perf_counter() - began
             tx.topics.discard(Topic.QUEUE)  # The survey has seen what a shared transaction has queued so far.
-        takes, token = survey.share(capacity), self._tokens.getrandbits(62)
+        version = self._context.version
+        stands_by = version is not None and not is_active(tx, member.id, version)
+        takes, token = [] if stands_by else survey.share(capacity), self._tokens.getrandbits(62)
         if not (conditions.jobs and any(conditions.of(take.job).limits for take in takes)):
             runs = writer.claim(tx, takes, member.id, token) if takes else []
             claimed = Claimed(takes, runs, runs)

@@ -28,6 +28,7 @@ class Topic(StrEnum):
     SCHEDULES = auto()
     GATES = auto()
     CANCELS = auto()
+    VERSIONS = auto()
 
 
 class Lock(Enum):
