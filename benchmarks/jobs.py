@@ -10,9 +10,9 @@ from functools import partial
 from itertools import count
 
 from benchmarks import graphile
-from tests.releases.record import FOLDER, restore
 from benchmarks.harness import launch, medians, outcome, percentile, row, trial
 from duly import App, Job, Tick
+from tests.releases.record import FOLDER, restore
 from tests.support.databases import connect, sql
 from tests.support.servers import PostgresServer
 
@@ -49,7 +49,9 @@ def _app(url: str, handler: Callable, concurrency: int = 500) -> tuple[App, Job]
     return app, app.job(name="nothing")(handler)
 
 
-async def drain(url: str, n: int, concurrency: int = 500, blocking: bool = False, history: int = 0, snapshot: bool = False) -> dict:
+async def drain(
+    url: str, n: int, concurrency: int = 500, blocking: bool = False, history: int = 0, snapshot: bool = False
+) -> dict:
     """From the worker's start until it has recorded every result and stopped."""
     starts = Starts(n)
     app, job = _app(url, starts.note if blocking else starts.anote, concurrency)
@@ -225,9 +227,17 @@ def measure() -> Iterator[dict]:
         )
         yield row(f"{pg}: draining 50,000 runs, 16 at once (the default)", "runs/s", found, 1)
         found = race(pg, 3, duly=partial(drain, n=50_000, snapshot=True))
-        yield row(f"{pg}: draining while another connection holds an old snapshot", "runs/s", found, least=unhindered / 1.5)
+        yield row(
+            f"{pg}: draining while another connection holds an old snapshot",
+            "runs/s",
+            found,
+            least=unhindered / 1.5,
+        )
 
-        for kind, peer, target in ((pg, {"PgQueuer": queues.pgqueuer_enqueue}, 1), (lite, {"Huey": queues.huey_enqueue}, None)):
+        for kind, peer, target in (
+            (pg, {"PgQueuer": queues.pgqueuer_enqueue}, 1),
+            (lite, {"Huey": queues.huey_enqueue}, None),
+        ):
             one_at_a_time = {name: partial(function, n=3000) for name, function in peer.items()}
             for how, ours, times in (
                 ("`enqueue`, one at a time", partial(enqueue, n=3000), target),

@@ -56,7 +56,9 @@ def draw_chart() -> None:
     ratios = [float(ratio.replace(",", "")) for _, ratio in found]
     picture, axes = pyplot.subplots(figsize=(10, 0.26 * len(works) + 1), layout="constrained")
     colours = ["#a5b4fc" if ratio >= 1 else "#fca5a5" for ratio in ratios]
-    bars = axes.barh(range(len(works)), [ratio - 1 for ratio in ratios], left=1, color=colours, tick_label=works)
+    bars = axes.barh(
+        range(len(works)), [ratio - 1 for ratio in ratios], left=1, color=colours, tick_label=works
+    )
     axes.bar_label(bars, [figure(ratio) for ratio in ratios], label_type="edge", padding=4)
     axes.axvline(1, color="#312e81", linewidth=1)
     axes.set(xlabel="Times as good as the best peer", xscale="log", ymargin=0.01, xmargin=0.12)

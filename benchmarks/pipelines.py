@@ -123,23 +123,45 @@ def measure() -> Iterator[dict]:
             limits = {"none": None, "roomy": {"slots": 10_000}}
             rates = medians({name: partial(drained, limit=limit) for name, limit in limits.items()})["rate"]
             yield row(f"{kind}: draining 50,000 runs with no limit", "runs/s", rates["none"])
-            yield row(f"{kind}: the same under a limit that is never full", "runs/s", rates["roomy"], least=rates["none"] / 2)
+            yield row(
+                f"{kind}: the same under a limit that is never full",
+                "runs/s",
+                rates["roomy"],
+                least=rates["none"] / 2,
+            )
 
             by_key = partial(on, kind, drain, n=2 * KEYS, limit=keyed, keys=KEYS)
             trials = {"duly": by_key}
             if kind == "PostgreSQL":
                 trials["Procrastinate"] = partial(on, kind, procrastinate_drain, n=KEYS // 5, keys=KEYS // 10)
                 if graphile.is_available():
-                    trials["Graphile Worker"] = partial(on, kind, graphile.run, scenario="drain", n=2 * KEYS, keys=KEYS)
+                    trials["Graphile Worker"] = partial(
+                        on, kind, graphile.run, scenario="drain", n=2 * KEYS, keys=KEYS
+                    )
             rates = medians(trials)["rate"]
-            yield row(f"{kind}: two runs for each of {KEYS:,} keys, `slots=1`", "runs/s", rates, 3 if len(rates) > 1 else None)
+            yield row(
+                f"{kind}: two runs for each of {KEYS:,} keys, `slots=1`",
+                "runs/s",
+                rates,
+                3 if len(rates) > 1 else None,
+            )
             beside = by_key(stuck=1_000_000)["rate"]
-            yield row(f"{kind}: the same while a million runs wait on one full key", "runs/s", beside, least=rates["duly"] * 0.8)
+            yield row(
+                f"{kind}: the same while a million runs wait on one full key",
+                "runs/s",
+                beside,
+                least=rates["duly"] * 0.8,
+            )
 
             found = on(kind, rate_in_three)
             work = f'{kind}: `rate="{RATE}/s", burst={BURST}` over three processes'
             yield row(work, "runs/s", found["rate"], least=0.95 * RATE)
-            yield row(f"{kind}: the most that started in any one second", "", found["busiest"], most=RATE + BURST + 1)
+            yield row(
+                f"{kind}: the most that started in any one second",
+                "",
+                found["busiest"],
+                most=RATE + BURST + 1,
+            )
             for n in (10_000, 100_000):
                 found = on(kind, fan_out, n=n)
                 yield row(f"{kind}: a parent, {n:,} children and a waiter", "s", found["seconds"])

@@ -87,7 +87,12 @@ def measure() -> Iterator[dict]:
                 for n in SIZES:
                     yield row(f"{kind}, {n:,}: {call}", "ms", times[n][call], shown=n == SIZES[-1])
             for n in SIZES:
-                yield row(f"{kind}, {n:,}: idle CPU", "ms a minute", on(kind, idle, n=n)["cpu"], shown=n == SIZES[-1])
+                yield row(
+                    f"{kind}, {n:,}: idle CPU",
+                    "ms a minute",
+                    on(kind, idle, n=n)["cpu"],
+                    shown=n == SIZES[-1],
+                )
             for n in SIZES:
                 last = percentile([on(kind, burst, n=n, stored=True)["last"] for _ in range(3)], 50)
                 yield row(f"{kind}, {n:,}: all due together, to the last start", "ms", last)

@@ -78,4 +78,9 @@ def measure() -> Iterator[dict]:
             yield row(f"{kind}: runs made", "", found["runs"], shown=False)
             for name, unit in UNITS.items():
                 for minute in (4, MINUTES):
-                    yield row(f"{kind}: {name}, minute {minute}", unit, found["peaks"][minute - 1][name], shown=False)
+                    yield row(
+                        f"{kind}: {name}, minute {minute}",
+                        unit,
+                        found["peaks"][minute - 1][name],
+                        shown=False,
+                    )

@@ -44,7 +44,9 @@ class RetryAfter(Exception):
         super().__init__(duration)
         seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
         if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds < 4e9:
-            raise ConfigError(f"RetryAfter needs seconds or a timedelta, of at most 100 years, not {duration!r}")
+            raise ConfigError(
+                f"RetryAfter needs seconds or a timedelta, of at most 100 years, not {duration!r}"
+            )
         self.seconds = max(float(seconds), 0.0)  # A time from a server's reply may have passed already.
 
 

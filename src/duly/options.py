@@ -216,7 +216,9 @@ def _after(given: object) -> tuple[str, ...]:
     items = given if isinstance(given, list | tuple) else [given]
     names = [item if isinstance(item, str) else getattr(item, "name", None) for item in items]
     if not all(isinstance(name, str) for name in names):
-        raise ConfigError(f"`after` must be a list of jobs or their names, not {given!r}; a task cannot be awaited")
+        raise ConfigError(
+            f"`after` must be a list of jobs or their names, not {given!r}; a task cannot be awaited"
+        )
     return tuple(dict.fromkeys(label("after", name) for name in names))
 
 

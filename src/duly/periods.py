@@ -1,9 +1,9 @@
 """Spans of time, and how far a schedule has got. Times are seconds since the Unix epoch."""
 
 from bisect import bisect_right
-from operator import itemgetter
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 # `(start, end]`: the start is left out.

@@ -248,14 +248,14 @@ def coming_spans(schedule: Schedule, position: Position) -> list[Span]:
     return without((start if position.since is None else position.since, end), position.covered)
 
 
-def gap_periods(schedule: Schedule, gap: Span) -> Iterator[Period]:
-    """Periods that cover exactly the gap. Its end may be a tick of an earlier definition."""
-    since, end = gap
-    for period in past_periods(schedule, since, end):
+def gap_periods(schedule: Schedule, gap: Span, start: float) -> Iterator[Period]:
+    """For the gap's ticks after `start`. Its end may be a tick of an earlier definition, which gets one too."""
+    since = last_tick_in(schedule, gap[0], start) or gap[0]
+    for period in past_periods(schedule, since, gap[1]):
         yield period._replace(since=since)
         since = period.at
-    if since < end:
-        yield Period(end, since, 1)
+    if since < gap[1]:
+        yield Period(gap[1], since, 1)
 
 
 def past_periods(schedule: Schedule, start: float, end: float) -> Iterator[Period]:

@@ -16,7 +16,7 @@ import psycopg
 
 from duly import App, Retry
 from duly.errors import DatabaseUnavailable
-from duly.runtime.jobs import call
+from duly.runtime.jobs.receipt import StoredReceipt
 from duly.store.backends.sqlite.database import SQLite
 from duly.store.lifecycle import writer
 from duly.store.lifecycle.states import State
@@ -153,7 +153,7 @@ def sabotage(how):
     elif how == "overlap":
         writer.add_scheduled = lambda tx, runs: [0] * len(add(tx, runs))
     elif how == "incomplete":
-        call._Receipt.complete = lambda *_: None
+        StoredReceipt.complete = lambda *_: None
     elif how == "strand":
         writer.add_scheduled = add_changed(job="undeclared")
 

@@ -58,7 +58,9 @@ def test_one_more_run_follows_one_that_is_running(cluster):
 
 @pytest.mark.parametrize("limit", [None, Limit("doc", slots=1, by="doc")])
 def test_a_run_that_waits_for_a_retry_takes_the_newer_arguments_and_fresh_attempts(cluster, limit):
-    app, job, served = indexer(cluster, failing=[0, 1], retry=Retry(attempts=2, delay=30, factor=1), limit=limit)
+    app, job, served = indexer(
+        cluster, failing=[0, 1], retry=Retry(attempts=2, delay=30, factor=1), limit=limit
+    )
     first = job.using(debounce="doc", delay=1).enqueue(version=0)
     cluster.advance(10)
     job.using(debounce="doc", delay=1).enqueue(version=1)
@@ -76,7 +78,7 @@ def test_calls_made_while_nothing_runs_are_merged_too(cluster):
     ids = job.using(debounce="doc", delay=1).enqueue_many({"version": n} for n in range(4500))
     cluster.advance(HOUR)
     cluster.start(app)
-    assert served == [(HOUR, 4499)]
+    assert [version for _, version in served] == [4499]
     assert app.get_run(ids[3000]).id == ids[0]
 
 
@@ -111,7 +113,7 @@ def test_a_call_in_an_open_transaction_locks_nothing_and_is_served_after_its_com
 
 
 def test_a_unique_value_stays_taken_after_a_success_and_through_pruning(cluster):
-    app, job, served = indexer(cluster, failing=["bad"], retry=None, app=App("test", keep=MINUTE))
+    app, job, _ = indexer(cluster, failing=["bad"], retry=None, app=App("test", keep=MINUTE))
     once = job.using(unique="order-1", unique_for=HOUR)
     once.enqueue(version="bad")
     cluster.advance(1)

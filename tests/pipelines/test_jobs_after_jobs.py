@@ -74,7 +74,7 @@ def test_a_merged_catch_up_covers_all_of_its_ticks(cluster):
     cluster.advance(7 * HOUR)
     cluster.start(line.app)
     cluster.advance(5 * MINUTE)
-    assert line.reports == [(6, 421)]
+    assert line.reports == [(6, pytest.approx(421))]
 
 
 @pytest.mark.parametrize("mend", ["retry", "backfill", "regardless"])

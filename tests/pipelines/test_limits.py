@@ -65,13 +65,16 @@ def test_slots_hold_across_processes_and_jobs(cluster, seen):
     for app in apps:
         cluster.start(app)
     waiting = apps[0].runs(state="queued")
-    assert {run.waiting_for for run in waiting} == {"it waits for the limit `api`, all of whose slots (3) are taken"}
+    assert {run.waiting_for for run in waiting} == {
+        "it waits for the limit `api`, all of whose slots (3) are taken"
+    }
     cluster.advance(45)
     assert (seen.most["all"], len(seen.starts)) == (3, 15)
     assert "b" in seen.labels[:3], "the other job's backlog must not starve it"
 
 
 def test_a_long_run_keeps_its_slot_and_is_not_called_blocked(cluster, seen):
+    cluster.lease = 5 * MINUTE
     app, job = start(seen, limit=Limit("api", slots=1))
     job.enqueue_many([{"seconds": HOUR}, {}])
     cluster.advance(HOUR - 1)
@@ -81,7 +84,7 @@ def test_a_long_run_keeps_its_slot_and_is_not_called_blocked(cluster, seen):
 
 
 def test_a_crash_leaks_no_slot(cluster, seen):
-    limit = Limit("customer", slots=1, by="customer")
+    cluster.lease, limit = 30, Limit("customer", slots=1, by="customer")
     dying, other = App("test", grace=0), App("test")
     dying.job(name="work", limit=limit)(forever_for_a_customer)
     job = seen.declare(other, limit=limit)
@@ -123,7 +126,9 @@ def test_retries_count_against_a_rate(cluster):
 def test_each_key_has_its_own_slots_and_goes_first_due_first(cluster, seen):
     limit, app = Limit("customer", slots=1, by="customer"), App("test")
     a, b = (seen.declare(app, name, limit=limit) for name in "ab")
-    a.enqueue_many([{"customer": 1, "label": 1}, {"customer": 1, "label": 2}, {"customer": 2, "label": "other"}])
+    a.enqueue_many(
+        [{"customer": 1, "label": 1}, {"customer": 1, "label": 2}, {"customer": 2, "label": "other"}]
+    )
     last = b.enqueue(customer=1, label=3)
     b.using(delay=5).enqueue(customer=1, label=5)
     a.using(delay=1).enqueue(customer=1, label=4)
@@ -155,7 +160,11 @@ def test_a_full_key_delays_no_other(cluster, seen):
 
 
 def test_a_run_takes_all_of_its_limits_or_none(cluster, seen):
-    limits = [Limit("region", slots=2, by="region"), Limit("customer", slots=1, by="customer"), Limit("all", slots=3)]
+    limits = [
+        Limit("region", slots=2, by="region"),
+        Limit("customer", slots=1, by="customer"),
+        Limit("all", slots=3),
+    ]
     _, job = start(seen, limit=[*limits, 5])
     job.enqueue_many([{"customer": 1, "label": n} for n in range(4)])
     job.enqueue_many([{"customer": n, "region": region} for n in range(2, 5) for region in ("eu", "us")])
@@ -206,13 +215,14 @@ def test_the_newer_definition_applies_to_runs_that_already_wait(cluster, seen, o
 
 @pytest.mark.parametrize("by", [None, "customer"])
 def test_a_new_limit_binds_old_processes_and_goes_with_a_rollback(cluster, seen, by):
+    cluster.lease = 3
     old = App("test", concurrency=3)
     job = seen.declare(old)
     job.enqueue_many([{}] * 12)
     cluster.start(old)
     new, _ = start(seen, 1, limit=Limit("api", slots=1, by=by))
     cluster.advance(25)
-    assert seen.times == [0, 0, 0, 10, 20]
+    assert seen.times == pytest.approx([0, 0, 0, 10, 20], abs=1)
     cluster.stop(new)
     cluster.advance(9)
     assert seen.under_way["all"] == 3

@@ -71,7 +71,9 @@ def test_waiting_for_a_result_that_does_not_come(url):
             app.result(999)
 
 
-@pytest.mark.parametrize(("value", "words"), [("x" * 2**21, "over the limit of 1 MiB"), ((1, 2), "tuple")], ids=["large", "tuple"])
+@pytest.mark.parametrize(
+    ("value", "words"), [("x" * 2**21, "over the limit of 1 MiB"), ((1, 2), "tuple")], ids=["large", "tuple"]
+)
 def test_a_result_that_cannot_be_kept_fails_the_run_and_does_not_repeat_the_work(value, words):
     app = App("test")
     job = app.job(name="job", keep_result=True)(lambda: value)
@@ -155,6 +157,7 @@ def test_a_child_process_shows_its_output_while_it_runs_and_keeps_it_when_it_is_
 
 
 def test_the_output_of_a_lost_process_is_kept(cluster):
+    cluster.lease = 30
     apps = App("test", grace=0), App("test", concurrency=0)
 
     async def work():

@@ -33,7 +33,9 @@ def shop(cluster):
 
 
 def test_a_waiter_starts_when_the_runs_and_all_their_descendants_have_succeeded(cluster, shop):
-    family = shop.step.enqueue(label="parent", children=[{"label": "child", "children": [{"label": "grandchild"}]}])
+    family = shop.step.enqueue(
+        label="parent", children=[{"label": "child", "children": [{"label": "grandchild"}]}]
+    )
     alone = shop.step.enqueue(label="alone", seconds=5)
     waiter = shop.step.using(after=[family, alone]).enqueue(label="waiter")
     cluster.advance(6)
@@ -63,7 +65,10 @@ def test_a_failure_blocks_the_waiter_until_it_is_retried(cluster, shop, culprit)
     second = shop.step.using(after=[waiter]).enqueue(label="second")
     cluster.advance(HOUR)
     [failed] = shop.app.runs(state="failed")
-    for reason in (*(shop.app.get_run(i).waiting_for for i in (waiter, second)), shop.app.get_schedule("step").blocked):
+    for reason in (
+        *(shop.app.get_run(i).waiting_for for i in (waiter, second)),
+        shop.app.get_schedule("step").blocked,
+    ):
         assert f"`duly retry APP {failed.id}`" in reason
     shop.broken.clear()
     shop.app.retry(failed.id)
@@ -172,7 +177,9 @@ def test_a_parent_does_not_end_before_the_transaction_that_holds_its_children(po
     app, order = App("test"), []
     step = app.job(name="step")(lambda label: order.append(label))
     with Cluster(postgres_url) as cluster, closing(connect(postgres_url)) as db:
-        parent = app.job(name="parent")(lambda tick: step.using(parent=tick, connection=db).enqueue(label="child"))
+        parent = app.job(name="parent")(
+            lambda tick: step.using(parent=tick, connection=db).enqueue(label="child")
+        )
         cluster.start(app)
         run_id = parent.enqueue()
         step.using(after=[run_id]).enqueue(label="waiter")

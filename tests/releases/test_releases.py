@@ -1,12 +1,8 @@
 """The databases that each release made open whole, and their work goes on."""
 
-import json
-import shutil
-
 import pytest
 
 from tests.releases.record import AGE, FOLDER, declare, restore, view
-from tests.support.databases import sql
 from tests.support.timing import HOUR, Cluster, assert_tiles, offset
 
 

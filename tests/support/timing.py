@@ -33,9 +33,10 @@ def assert_tiles(ticks):
 class Cluster(ExitStack):
     """Several apps on one database and one virtual clock, with leases of the usual length."""
 
-    def __init__(self, url):
+    def __init__(self, url, lease=30):
         super().__init__()
         self.url = url
+        self.lease = lease
         self.clock = VirtualClock(START.timestamp())
         self.run = self.clock.loop.run_until_complete
         self._attached = set()
@@ -45,7 +46,7 @@ class Cluster(ExitStack):
     def attach(self, app, url=None):
         if app not in self._attached:
             self._attached.add(app)
-            self.enter_context(app.isolated(self.clock, url or self.url, lease=30, scratch=False))
+            self.enter_context(app.isolated(self.clock, url or self.url, lease=self.lease, scratch=False))
             self.callback(self.stop, app)
         return app
 

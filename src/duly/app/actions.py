@@ -1,8 +1,10 @@
 """An operator's actions: each is checked here, and then done by the task runner or the store."""
 
+import math
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
+from itertools import islice, takewhile
 from typing import TypeVar
 
 from duly import policy
@@ -11,7 +13,7 @@ from duly.app.life import Life
 from duly.app.runs import RunViews
 from duly.errors import ConfigError, ScheduleError
 from duly.options import timestamp
-from duly.periods import instant
+from duly.periods import Period, Span, instant
 from duly.runtime.calling.calendars import ask_here
 from duly.runtime.tasks.runner import TaskRunner
 from duly.runtime.tasks.task import Task
@@ -64,30 +66,71 @@ class Actions:
             return self._on_task(name, partial(TaskRunner.resume, reset=reset, skip=skip))
         return self._on_job(name, actions.resume, reset=reset, skip=skip)
 
-    def backfill(self, name: str, start: datetime, end: datetime, dry_run: bool) -> int:
+    def gaps(self, name: str) -> list[Span]:
+        return self._schedule_and_gaps(name)[1]
+
+    def _schedule_and_gaps(self, name: str) -> tuple[Schedule | None, list[Span]]:
+        if self._declarations.is_task(name):
+            raise ConfigError(f"`{name}` is a task, so nothing is known of its gaps")
+        read = partial(actions.read_coverage, name=name, job=self._declarations.job_of(name))
+        try:
+            if (found := self._client.read(read, None)) is None:
+                return None, []
+            schedule, coverage = found
+            return schedule, ask_here(lambda: coverage.gaps(schedule, coverage.missing))
+        except policy.PLANNING_ERRORS as error:
+            raise ConfigError(f"`{name}` is broken: {error}") from None
+
+    def backfill(
+        self, name: str, start: datetime | None, end: datetime | None, dry_run: bool, gaps: bool
+    ) -> int:
         if self._declarations.is_task(name):
             raise ConfigError(f"`{name}` is a task, and only jobs can be backfilled")
-        span = timestamp("start", start), timestamp("end", end)
-        if span[0] > span[1]:
+        first = -math.inf if gaps and start is None else timestamp("start", start)
+        last = math.inf if gaps and end is None else timestamp("end", end)
+        if start and end and first > last:
             raise ConfigError(f"`start` ({start.isoformat()}) is after `end` ({end.isoformat()})")
-        stored_spec, spans = self._on_job(name, actions.spec_and_spans, span=span)
-        schedule = self._schedule_to_backfill(name, stored_spec)
         try:
-            count = ask_here(
-                lambda: sum(schedule.count(instant(first), instant(last)) for first, last in spans)
-            )
-            if count > LARGEST_BACKFILL:
-                raise ConfigError(
-                    f"that is {count:,} runs; the limit is {LARGEST_BACKFILL:,}, so backfill it in parts"
-                )
-            if dry_run or not count:
-                return count
-            periods = ask_here(
-                lambda: [period for span in spans for period in policy.past_periods(schedule, *span)]
+            periods = (
+                self._gap_periods(name, (first, last))
+                if gaps
+                else self._periods(name, (first, last), dry_run)
             )
         except ScheduleError as error:
             raise ConfigError(f"`{name}` cannot be backfilled: {error}") from None
-        return self._on_job(name, actions.backfill, periods=periods)
+        if isinstance(periods, int):
+            return periods
+        return (
+            len(periods) if dry_run or not periods else self._on_job(name, actions.backfill, periods=periods)
+        )
+
+    def _periods(self, name: str, span: Span, only_count: bool) -> list[Period] | int:
+        stored_spec, spans = self._on_job(name, actions.spec_and_spans, span=span)
+        schedule = self._schedule_to_backfill(name, stored_spec)
+        count = ask_here(lambda: sum(schedule.count(instant(first), instant(last)) for first, last in spans))
+        if count > LARGEST_BACKFILL:
+            raise ConfigError(
+                f"that is {count:,} runs; the limit is {LARGEST_BACKFILL:,}, so backfill it in parts"
+            )
+        if only_count:
+            return count
+        return ask_here(lambda: [period for span in spans for period in policy.past_periods(schedule, *span)])
+
+    def _gap_periods(self, name: str, span: Span) -> list[Period]:
+        schedule, gaps = self._schedule_and_gaps(name)
+        if schedule is None:
+            return []
+        found = (
+            period
+            for gap in gaps
+            if gap[1] > span[0]
+            for period in policy.gap_periods(schedule, gap, span[0])
+        )
+        inside = takewhile(lambda period: period.at <= span[1], found)
+        periods = ask_here(lambda: [*islice(inside, LARGEST_BACKFILL + 1)])
+        if len(periods) > LARGEST_BACKFILL:
+            raise ConfigError(f"that is over the limit of {LARGEST_BACKFILL:,} runs, so backfill it in parts")
+        return periods
 
     def _schedule_to_backfill(self, name: str, stored_spec: str) -> Schedule:
         job = self._declarations.job_of(name)

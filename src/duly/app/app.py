@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
@@ -13,6 +14,7 @@ from duly.app.actions import Actions
 from duly.app.declarations import Declarations, to_schedule
 from duly.app.job import Job
 from duly.app.life import Life
+from duly.app.results import Results
 from duly.app.runs import RunViews
 from duly.app.schedules import ScheduleViews
 from duly.errors import ConfigError
@@ -28,10 +30,9 @@ from duly.options import (
     whole,
 )
 from duly.periods import instant
-from duly.records import Health, JobStats, Kind, Lane, ProcessInfo, Run, ScheduleInfo, State
+from duly.records import Health, JobStats, JobStatus, Kind, Lane, ProcessInfo, Run, ScheduleInfo, State
 from duly.runtime.calling.around import AroundFunction
 from duly.runtime.calling.meta import OnEnqueue, OnEnqueueFunction
-from duly.records import Health, JobStats, JobStatus, Kind, Lane, ProcessInfo, Run, ScheduleInfo, State
 from duly.runtime.clock import Clock
 from duly.runtime.importing import importing, only_importing
 from duly.runtime.launch import Background, run_until_signalled
@@ -85,6 +86,7 @@ class App:
         unwind: Duration = UNWIND_SECONDS,
         keep: Duration = timedelta(days=14),
         lifespan: Lifespan | None = None,
+        capture_logs: bool = True,
         host: Host | None = None,
     ) -> None:
         self.name = label("name", name, slash=True)
@@ -94,8 +96,9 @@ class App:
             )
         if schema is not None and len(label("schema", schema, slash=True).encode()) > _LONGEST_SCHEMA:
             raise ConfigError(f"`schema` is longer than PostgreSQL's limit of {_LONGEST_SCHEMA} bytes")
-        if not isinstance(migrate, bool):
-            raise ConfigError(f"`migrate` must be True or False, not {migrate!r}")
+        for option, value in {"migrate": migrate, "capture_logs": capture_logs}.items():
+            if not isinstance(value, bool):
+                raise ConfigError(f"`{option}` must be True or False, not {value!r}")
         host = host or Host()
         settings = Settings(
             self.name, seconds("lease", lease, zero=False), schema, migrate, host.shares_schema
@@ -111,12 +114,14 @@ class App:
             unwind=seconds("unwind", unwind),
             keep=seconds("keep", keep),
             lifespan=lifespan,
+            captures_logs=capture_logs,
         )
         self._life = Life(blueprint)
         self._declarations = Declarations(blueprint, self._life)
         self._runs = RunViews(self._client, self._declarations, self._life)
         self._schedules = ScheduleViews(self._declarations, self._runs, lambda: blueprint.clock.now())
         self._actions = Actions(self._client, self._declarations, self._life, self._runs)
+        self._results = Results(blueprint, self._runs)
         self._background: Background | None = None
 
     def __repr__(self) -> str:
@@ -250,6 +255,7 @@ class App:
 
     def declarations(self, *, upcoming: int = 1) -> list[ScheduleInfo]:
         """The tasks and jobs as the code declares them. This touches no database."""
+        self._life.pipelines.require_whole()
         handlers = [*self._declarations.tasks.values(), *self._declarations.jobs.values()]
         return [self._schedules.declared(handler, upcoming) for handler in handlers]
 
@@ -304,6 +310,20 @@ class App:
     def get_run(self, run_id: int) -> Run:
         return self._runs.get(run_id)
 
+    async def aget_run(self, run_id: int) -> Run:
+        return await self._client.host.to_thread(partial(self._runs.get, run_id))
+
+    def result(self, run_id: int, timeout: Duration | None = None) -> Any:
+        """Wait for the run to succeed, and give its result. Raises `RunFailed` or `TimeoutError`."""
+        return self._results.wait(run_id, timeout)
+
+    async def aresult(self, run_id: int, timeout: Duration | None = None) -> Any:
+        return await self._results.await_(run_id, timeout)
+
+    def gaps(self, name: str) -> list[tuple[datetime, datetime]]:
+        """The periods `(since, at]` whose ticks no run has covered or will, oldest first."""
+        return [(instant(since), instant(at)) for since, at in self._actions.gaps(name)]
+
     def processes(self) -> list[ProcessInfo]:
         return self._runs.processes()
 
@@ -334,12 +354,23 @@ class App:
         """
         self._actions.resume(name, reset, skip)
 
-    def backfill(self, name: str, start: datetime, end: datetime, *, dry_run: bool = False) -> int:
-        """Enqueue one more run for each past tick in `(start, end]`, and give their number."""
-        return self._actions.backfill(name, start, end, dry_run)
+    def backfill(
+        self,
+        name: str,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        *,
+        dry_run: bool = False,
+        gaps: bool = False,
+    ) -> int:
+        """Enqueue one more run for each past tick in `(start, end]`, and give their number.
+
+        With `gaps`, only the ticks in gaps get one, and `start` and `end` may be left out.
+        """
+        return self._actions.backfill(name, start, end, dry_run, gaps)
 
     def retry(self, run_id: int) -> None:
-        """Give a failed or cancelled run its attempts again, or start one that is waiting to be due."""
+        """Give a failed or cancelled run its attempts again, or start one that waits for a time, a run or a job."""
         self._actions.retry(run_id)
 
     def cancel(self, run_id: int) -> None:

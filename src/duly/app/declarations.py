@@ -36,6 +36,7 @@ class Declarations:
         self._life = life
         self.tasks = blueprint.tasks
         self.jobs = blueprint.jobs
+        self.pipelines = life.pipelines
 
     def add(
         self,
@@ -54,11 +55,15 @@ class Declarations:
             raise ConfigError(
                 f"`{handler.name}` takes `resources`, but the app has no `lifespan` to make them"
             )
+        if kind == "job":
+            self.pipelines.add(handler, is_running=self._life.is_running)
         (self.tasks if kind == "task" else self.jobs)[handler.name] = handler
         self._tell_scheduler()
         return handler
 
     def remove(self, name: str) -> None:
+        if name in self.jobs:
+            self.pipelines.remove(self.jobs[name], is_running=self._life.is_running)
         if not (self.tasks.pop(name, None) or self.jobs.pop(name, None)):
             raise self.unknown(name)
         self._tell_scheduler()

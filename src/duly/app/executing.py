@@ -40,6 +40,7 @@ def execute(
         if not period.ticks:
             log.warning("%s is not a tick of %s (`%s`)", at.isoformat(), name, schedule, extra={"job": name})
     declared = read_kwargs(handler.kwargs_json) if handler.kind == "job" else handler.kwargs
+    kwargs = handler.arguments.json_form(kwargs) if handler.arguments else kwargs
     return foreground.execute(blueprint, handler, period, {**declared, **kwargs})
 
 

@@ -6,20 +6,24 @@ from datetime import datetime
 from functools import cache, partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
+from duly.app import requests
 from duly.cron import CronError
 from duly.errors import ConfigError
-from duly.options import Duration, label, seconds, timestamp, whole
+from duly.options import Duration, label, whole
 from duly.records import Run
 from duly.runtime.calling.handler import Handler
 from duly.runtime.calling.meta import OnEnqueue, checked_meta, meta_to_store
+from duly.runtime.calling.tick import Tick, receipt_of
+from duly.runtime.jobs.receipt import StoredReceipt
 from duly.schedule import Schedule, Spec
 from duly.store.backends.database import Mode, Work
 from duly.store.client import Client
+from duly.store.conditions import JobConditions
 from duly.store.lifecycle.requests import enqueue
+from duly.store.lifecycle.rows import join_buckets
 from duly.store.lifecycle.writer import Payload, Request
 from duly.store.schedules.defining import store, unstore
 from duly.store.views.runs import newest_runs
-from duly.values import replace
 
 if TYPE_CHECKING:
     from duly.app.keywords import TypedEnqueue
@@ -45,6 +49,14 @@ def _plain_request(handler: Handler) -> Request:
     return Request(handler.name, handler.options.queue, handler.options.priority)
 
 
+def _is_plain(request: Request, handler: Handler) -> bool:
+    """Whether its runs go straight into the queue, so that one statement stores them."""
+    has_gate = (
+        request.debounce or request.after or request.parent or any(x.by for x in handler.options.limits)
+    )
+    return not has_gate and request.unique is None and request.unique_for is None
+
+
 class Enqueuer(TypedEnqueue[P]):
     """Enqueues a job with certain options. These calls work whether or not the app is running."""
 
@@ -56,6 +68,7 @@ class Enqueuer(TypedEnqueue[P]):
         request: Request,
         connection: object | None,
         meta: Mapping[str, Any],
+        parent: Tick | None = None,
     ) -> None:
         assert handler.arguments is not None
         self._client = client
@@ -65,6 +78,8 @@ class Enqueuer(TypedEnqueue[P]):
         self._request = request
         self._connection = connection
         self._meta = meta
+        self._parent = parent
+        self._is_plain = _is_plain(request, handler)
 
     def using(
         self,
@@ -72,25 +87,29 @@ class Enqueuer(TypedEnqueue[P]):
         delay: Duration | None = None,
         at: datetime | None = None,
         unique: str | None = None,
+        unique_for: Duration | None = None,
+        debounce: str | None = None,
+        after: int | Iterable[int] | None = None,
+        parent: Tick | None = None,
         queue: str | None = None,
         priority: int | None = None,
         meta: Mapping[str, Any] | None = None,
         connection: object | None = None,
     ) -> "Enqueuer[P]":
         """The same job with these options. With `connection`, writes join the caller's transaction."""
-        request = self._request
-        if delay is not None and at is not None:
-            raise ConfigError("give `delay` or `at`, not both")
-        if delay is not None:
-            request = replace(request, delay=seconds("delay", delay), at=None)
-        if at is not None:
-            request = replace(request, at=timestamp("at", at))
-        if unique is not None:
-            request = replace(request, unique=label("unique", unique, slash=True))
-        if queue is not None:
-            request = replace(request, queue=label("queue", queue))
-        if priority is not None:
-            request = replace(request, priority=whole("priority", priority))
+        request = requests.with_options(
+            self._request,
+            delay=delay,
+            at=at,
+            unique=unique,
+            unique_for=unique_for,
+            debounce=debounce,
+            after=after,
+            queue=queue,
+            priority=priority,
+        )
+        if parent is not None:
+            request = requests.with_parent(request, self._client.settings.app, parent)
         return Enqueuer(
             self._client,
             self._handler,
@@ -98,6 +117,7 @@ class Enqueuer(TypedEnqueue[P]):
             request,
             self._connection if connection is None else connection,
             self._meta if meta is None else {**self._meta, **checked_meta(meta, "`meta`")},
+            self._parent if parent is None else parent,
         )
 
     def _send(self, write: _Write[T]) -> T:
@@ -106,11 +126,31 @@ class Enqueuer(TypedEnqueue[P]):
     async def _asend(self, write: _Write[T]) -> T:
         return await self._client.awrite(write.work, self._connection, write.mode)
 
-    def _stored(self, kwargs: object) -> str | None:
+    def _json_form(self, kwargs: object) -> dict[str, Any]:
         if not isinstance(kwargs, Mapping):
             raise ConfigError(f"the arguments of `{self._handler.name}` must be a dict, not {kwargs!r}")
         self._handler.check_fit(kwargs)
-        return self._arguments.dump(kwargs)
+        return self._arguments.json_form(kwargs) if kwargs else {}
+
+    def _stored(self, kwargs: object) -> str | None:
+        return self._arguments.to_text(self._json_form(kwargs))
+
+    def _gated_payloads(self, many: Iterable[Mapping[str, Any]], meta: str | None) -> list[Payload]:
+        forms = [(form := self._json_form(kwargs), self._arguments.to_text(form)) for kwargs in many]
+        requests.require_consistent(self._request, len(forms))
+        buckets_of, payloads = JobConditions.declared_by(self._handler).buckets, []
+        receipt, parent_key = (receipt_of(self._parent), self._parent.key) if self._parent else (None, "")
+        for form, text in forms:
+            buckets = buckets_of(form)
+            suffix = (
+                receipt.child_suffix(parent_key, self._handler.name, form)
+                if isinstance(receipt, StoredReceipt)
+                else None
+            )
+            payloads.append(
+                Payload(text, meta, suffix, buckets[0] if buckets else None, join_buckets(buckets))
+            )
+        return payloads
 
     def _stored_meta(self) -> str | None:
         if not (self._on_enqueue or self._meta):
@@ -119,15 +159,14 @@ class Enqueuer(TypedEnqueue[P]):
 
     def _enqueue(self, many: Iterable[Mapping[str, Any]]) -> _Write[list[int]]:
         meta = self._stored_meta()
-        payloads = [Payload(self._stored(kwargs), meta) for kwargs in many]
-        if self._request.unique is not None and len(payloads) > 1:
-            raise ConfigError("a `unique` value names one run, so it cannot be used to enqueue several")
+        if self._is_plain:
+            payloads = [Payload(self._stored(kwargs), meta) for kwargs in many]
+        else:
+            payloads = self._gated_payloads(many, meta)
         if self._connection is not None:
             self._client.jobs_in_callers_transactions.add(self._handler.name)
         work = partial(enqueue, request=self._request, payloads=payloads)
-        return _Write(
-            work, Mode.ONE_WRITE if len(payloads) == 1 and self._request.unique is None else Mode.WRITE
-        )
+        return _Write(work, Mode.ONE_WRITE if len(payloads) == 1 and self._is_plain else Mode.WRITE)
 
     def _full_name(self, schedule_id: str | int) -> str:
         text = str(schedule_id) if isinstance(schedule_id, int) else schedule_id
@@ -163,7 +202,7 @@ class Enqueuer(TypedEnqueue[P]):
             return self._send(self._enqueue([kwargs]))[0]
 
         async def aenqueue(self, /, **kwargs):
-            if self._connection is None and self._request.unique is None and self._client.can_share_commits:
+            if self._connection is None and self._is_plain and self._client.can_share_commits:
                 payload = Payload(self._stored(kwargs), self._stored_meta())
                 return await self._client.aenqueue_one(self._request, payload)
             return (await self._asend(self._enqueue([kwargs])))[0]

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack
 from types import TracebackType
 
+from duly.app.pipelines import Pipelines
 from duly.errors import ConfigError
 from duly.runtime.calling.logs import log
 from duly.runtime.importing import only_importing
@@ -18,6 +19,7 @@ class Life:
         self._blueprint = blueprint
         self._exits: AsyncExitStack | None = None
         self.scheduler: Scheduler | None = None
+        self.pipelines = Pipelines(blueprint.jobs)
 
     @property
     def is_running(self) -> bool:
@@ -38,6 +40,7 @@ class Life:
                 "duly imports this module for its declarations, "
                 'so start the app under `if __name__ == "__main__":`'
             )
+        self.pipelines.require_whole()
         blueprint, client = self._blueprint, self._blueprint.client
         async with AsyncExitStack() as exits:
             self._exits = exits

@@ -8,9 +8,8 @@ from duly.app.declarations import Declarations
 from duly.app.life import Life
 from duly.errors import ConfigError, DatabaseError, NotFound
 from duly.options import whole
-from duly.records import STATES, Health, JobStats, ProcessInfo, Run, State
-from duly.runtime.calling.logs import log
 from duly.records import STATES, Health, JobStats, JobStatus, ProcessInfo, Run, State
+from duly.runtime.calling.logs import log
 from duly.store.backends.database import Work
 from duly.store.backends.migrations import VERSION
 from duly.store.client import Client
@@ -71,16 +70,16 @@ class RunViews:
         return [run.record() for run in remembered if name in (None, run.handler.name)]
 
     def get(self, run_id: int) -> Run:
-        found: dict[int, Run] = {}
+        found = None
         if not isinstance(run_id, int):
             raise ConfigError(f"a run's id is a whole number, not {run_id!r}")
         if run_id < 0:  # The manual says that these are tasks' runs.
-            found = {run.id: run for run in self.of_task(None)}
+            found = next((run for run in self.of_task(None) if run.id == run_id), None)
         elif run_id <= LARGEST_ID:
-            found = self.read(partial(runs.runs_by_id, ids=[run_id], lease=self.lease), {})
-        if run_id not in found:
+            found = self.read(partial(runs.run_serving, run_id=run_id, lease=self.lease), None)
+        if found is None:
             raise NotFound(f"no run has id {run_id}")
-        return found[run_id]
+        return found
 
     def processes(self) -> list[ProcessInfo]:
         return self.read(cluster.processes, [])

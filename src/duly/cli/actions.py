@@ -117,15 +117,23 @@ def resume(target: Target, name: str, reset: bool, skip: bool, as_json: bool) ->
     _warn_if_unserved(app, name)
 
 
-@app_command("APP invoice_run 2026-01-01 2026-07-01", "APP sync 2026-12-24T18:00 --yes")
+@app_command("APP invoice_run 2026-01-01 2026-07-01", "APP sync 2026-12-24T18:00 --yes", "APP sync --gaps")
 @_name_argument
-@click.argument("start")
+@click.argument("start", required=False)
 @click.argument("end", required=False)
+@click.option("--gaps", is_flag=True, help="Only the ticks in gaps. START may then be left out.")
 @click.option("--dry-run", is_flag=True, help="Only count the runs.")
 @_yes_option
 @json_option
 def backfill(
-    target: Target, name: str, start: str, end: str | None, dry_run: bool, yes: bool, as_json: bool
+    target: Target,
+    name: str,
+    start: str | None,
+    end: str | None,
+    gaps: bool,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
 ) -> None:
     """Enqueue one more run for each past tick in a period.
 
@@ -134,17 +142,26 @@ def backfill(
     """
     app, zone = target.app, zone_of(_schedule(target, name))
     now = app.now()
-    first = read_time("START", start, zone)
+    if start is None and not gaps:
+        raise click.UsageError("Give START, or --gaps")
+    first = (
+        read_time("START", start, zone) if start else min((since for since, _ in app.gaps(name)), default=now)
+    )
     last = now if end is None else read_time("END", end, zone)
-    count = app.backfill(name, first, last, dry_run=True)
+    count = app.backfill(name, first, last, dry_run=True, gaps=gaps)
     last = min(last, now)
     period = f"after {local(first, zone)}, up to {local(last, zone)}"
     if count and not dry_run:
         if not yes:
-            _confirm(
-                f"Enqueue {counted(count, 'run')} of {name}, for its ticks {period}, even any that have run?"
+            which = (
+                f"the ticks in its gaps {period}" if gaps else f"its ticks {period}, even any that have run"
             )
-        count = _backfill_in_batches(app, name, first, last, count)
+            _confirm(f"Enqueue {counted(count, 'run')} of {name}, for {which}?")
+        count = (
+            app.backfill(name, first, last, gaps=True)
+            if gaps
+            else _backfill_in_batches(app, name, first, last, count)
+        )
         _warn_if_unserved(app, name)
     sentence = f"{'Would enqueue' if dry_run else 'Enqueued'} {counted(count, 'run')} of {name}, {period}."
     _report(as_json, sentence, name=name, runs=count, start=first, end=last, dry_run=dry_run)
@@ -176,7 +193,7 @@ def _backfill_in_batches(app: App, name: str, first: datetime, last: datetime, c
 def retry(target: Target, run_id: int | None, failed: str | None, as_json: bool) -> None:
     """Give a failed or cancelled run its attempts again.
 
-    A run that is waiting for a later time starts now.
+    A run that is waiting for a later time, or for other runs or jobs, starts now.
     """
     if failed is not None and run_id is None:
         return _retry_all(target.app, _schedule(target, failed).name, as_json)

@@ -18,6 +18,8 @@ _HOMES = {
     "list": "viewing:list_schedules",
     "runs": "viewing:runs",
     "show": "viewing:show",
+    "logs": "following:logs",
+    "gaps": "viewing:gaps",
     "status": "status:status",
     "trigger": "actions:trigger",
     "pause": "actions:pause",

@@ -1,4 +1,4 @@
-"""The commands that read: `list`, `runs` and `show`. None creates or migrates a database."""
+"""The commands that read: `list`, `runs`, `show` and `gaps`. None creates or migrates a database."""
 
 import json
 from collections import defaultdict
@@ -19,11 +19,11 @@ from duly.cli.output import (
     state_cell,
 )
 from duly.cli.target import Target, app_command
-from duly.cli.times import local_and_relative, relative, took
+from duly.cli.times import local, local_and_relative, relative, took
 from duly.cron.zones import find_zone
 from duly.errors import NotFound
 from duly.options import LARGEST_NUMBER
-from duly.records import STATES, Run, ScheduleInfo, State
+from duly.records import STATES, Progress, Run, ScheduleInfo, State
 
 _LIMIT = click.IntRange(1, LARGEST_NUMBER)
 
@@ -57,6 +57,11 @@ def _zones(app: App) -> Callable[[str], tzinfo]:
             return UTC
 
     return zone
+
+
+def progress_text(progress: Progress) -> str:
+    total = "" if progress.total is None else f" of {progress.total:,.12g}"
+    return f"{progress.done:,.12g}{total}" + (f": {progress.note}" if progress.note else "")
 
 
 def _run_json(run: Run) -> dict[str, object]:
@@ -183,6 +188,10 @@ def show(target: Target, run_id: int, as_json: bool) -> None:
         "Due": run.state == "queued" and local_and_relative(run.due_at, zone, now),
         "Waiting": run.waiting_for,
         "Stopping": run.stopping and "it has been cancelled, and its handler has not ended yet",
+        "Cancelled": run.cancelled_because,
+        "Parent": run.parent and f"run {run.parent}",
+        "Progress": run.progress and progress_text(run.progress),
+        "Result": run.result is not None and json.dumps(run.result, ensure_ascii=False),
         "Queue": run.queue,
         "Process": run.state == "running" and run.process,
         "Arguments": run.kwargs and json.dumps(dict(run.kwargs), ensure_ascii=False),
@@ -200,3 +209,21 @@ def show(target: Target, run_id: int, as_json: bool) -> None:
         details = [attempt.output, attempt.error if target.crontab else attempt.traceback or attempt.error]
         for line in "\n".join(text.rstrip() for text in details if text).splitlines():
             say(f"  {line}")
+    if run.state == "running" and run.output:
+        click.echo()
+        say(f"Attempt {run.attempt}, so far:")
+        for line in run.output.splitlines():
+            say(f"  {line}")
+
+
+@app_command("APP invoice_run", only_looks=True)
+@click.argument("name")
+@json_option
+def gaps(target: Target, name: str, as_json: bool) -> None:
+    """List the periods of a job whose ticks no run has covered or will."""
+    found, zone = target.app.gaps(name), _zones(target.app)(name)
+    if as_json:
+        print_json([{"since": since, "at": at} for since, at in found])
+        return
+    print_table(["after", "up to"], [[local(since, zone), local(at, zone)] for since, at in found])
+    say("To run them, use `backfill` with --gaps." if found else f"{name} has no gaps.", err=True)

@@ -74,10 +74,8 @@ class Shells:
             raise
         finally:
             self.running.pop(shell.pid, None)
-            if output:
-                tick.keep_output(output.tail())
-                if status != 0:
-                    output.explain_failure()
+            if output and status != 0:
+                output.explain_failure()
         self._watch(shell.pid)
         self.last_status = status if status >= 0 else 128 - status
         if status < 0:

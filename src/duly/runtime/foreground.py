@@ -15,7 +15,8 @@ from duly.periods import Period
 from duly.runtime import signals
 from duly.runtime.calling.executor import Call, Executor, StopReason
 from duly.runtime.calling.handler import Handler
-from duly.runtime.calling.tick import Notes, Tick
+from duly.runtime.calling.notes import Notes
+from duly.runtime.calling.tick import Tick
 from duly.runtime.launch import run_loop
 from duly.runtime.scheduler import Blueprint
 from duly.runtime.threads import post
@@ -75,7 +76,9 @@ def execute(blueprint: Blueprint, handler: Handler, period: Period, kwargs: Mapp
 
     async def main() -> None:
         async with blueprint.lifespan() if blueprint.lifespan else nullcontext() as resources:
-            executor = Executor(blueprint.clock, client.host, client.host_for_child(), resources)
+            executor = Executor(
+                blueprint.clock, client.host, client.host_for_child(), resources, blueprint.around
+            )
             try:
                 if not received:
                     executor.start(call)

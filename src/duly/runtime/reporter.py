@@ -36,7 +36,13 @@ class Reporter:
 
     def postponed(self, run: Run) -> None:
         at, extra = _describe(run)
-        log.info("%s asked to start again at %s (%s)", run.name, reasons.clock(run.due_at.timestamp()), at, extra=extra)
+        log.info(
+            "%s asked to start again at %s (%s)",
+            run.name,
+            reasons.clock(run.due_at.timestamp()),
+            at,
+            extra=extra,
+        )
         self._hooks.call(self._on_run, run)
 
     def missed(self, run: Run, *, overlap: bool) -> None:

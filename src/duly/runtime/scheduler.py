@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from threading import get_ident
 from typing import TYPE_CHECKING, TypeVar
 
-from duly.runtime.calling import logs
+from duly.runtime.calling import capturing, logs
 from duly.runtime.calling.around import Around
 from duly.runtime.calling.executor import Executor, StopReason
 from duly.runtime.calling.handler import Handler
@@ -52,6 +52,7 @@ class Blueprint:
     tasks: dict[str, Handler] = field(default_factory=dict)
     jobs: dict[str, Handler] = field(default_factory=dict)
     version: Version | None = None
+    captures_logs: bool = True
     on_run: list[Hook] = field(default_factory=list)
     on_missed: list[Hook] = field(default_factory=list)
     on_enqueue: list[OnEnqueue] = field(default_factory=list)
@@ -73,7 +74,14 @@ class Scheduler(Service):
         self._timer = Timer(clock)
         self._supervisor = Supervisor()
         client = blueprint.client
-        self._executor = Executor(clock, client.host, client.host_for_child(), resources, blueprint.around)
+        self._executor = Executor(
+            clock,
+            client.host,
+            client.host_for_child(),
+            resources,
+            blueprint.around,
+            captures_logs=blueprint.captures_logs,
+        )
         self._hooks = Hooks(client.host)
         self._reporter = Reporter(self._hooks, blueprint.on_run, blueprint.on_missed)
         self._worker: Worker | None = None
@@ -110,6 +118,8 @@ class Scheduler(Service):
         if self._worker is None:
             from duly.runtime.jobs.worker import Worker  # Only now, so that looking at an app starts sooner.
 
+            if blueprint.captures_logs:
+                capturing.install()
             member = Member(blueprint.concurrency, blueprint.queues, blueprint.client.lease)
             parts = self._clock, self._timer, self._supervisor, self._executor, self._reporter
             self._worker = Worker(blueprint.client, member, blueprint.keep, *parts, bool(blueprint.version))

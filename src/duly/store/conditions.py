@@ -101,7 +101,11 @@ def declare(tx: Transaction, process: str, jobs: Jobs) -> None:
     for job in jobs.values():
         limits, after = job.options.limits, job.options.after
         if limits or after:
-            spec = {"limits": [limit.name for limit in limits], "defaults": job.limit_defaults, "after": after}
+            spec = {
+                "limits": [limit.name for limit in limits],
+                "defaults": job.limit_defaults,
+                "after": after,
+            }
             specs[f"job/{job.name}"] = _canonical(spec)
             specs |= {f"limit/{limit.name}": _canonical(asdict(limit)) for limit in limits}
     tx.run(

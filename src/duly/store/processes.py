@@ -128,7 +128,9 @@ def _with_last_words(tx: Transaction, results: list[Result]) -> list[Result]:
     for index, result in enumerate(results):
         if last := written.get((result.run.id, result.run.token)):
             output = last.output and json.loads(last.output)
-            results[index] = replace(result, outcome=replace(result.outcome, output=output, progress=last.progress))
+            results[index] = replace(
+                result, outcome=replace(result.outcome, output=output, progress=last.progress)
+            )
     return results
 
 

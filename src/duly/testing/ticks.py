@@ -8,7 +8,8 @@ from duly.errors import ConfigError
 from duly.options import label, timestamp, whole
 from duly.periods import Period
 from duly.runtime.calling.meta import checked_meta, meta_to_store
-from duly.runtime.calling.tick import Notes, Tick
+from duly.runtime.calling.notes import Notes
+from duly.runtime.calling.tick import Tick
 
 
 class _NoStoredRun:

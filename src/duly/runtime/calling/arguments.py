@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from duly.errors import ConfigError
+from duly.runtime.calling.annotations import RETURN
 from duly.runtime.calling.codec import Codec, Misfit, codec_for, to_text
 
 # A handler that takes `**kwargs` may be sent ever new names.
@@ -53,6 +54,17 @@ class Arguments:
         except Misfit as error:
             raise ConfigError(f"the stored arguments do not fit `{self._job}`: {error}") from error.__cause__
         return kwargs
+
+    def dump_result(self, value: object) -> str | None:
+        return (
+            None if value is None else to_text((self._codecs.get(RETURN) or self._codec(RETURN)).dump(value))
+        )
+
+    def load_result(self, form: Any) -> Any:
+        try:
+            return (self._codecs.get(RETURN) or self._codec(RETURN)).load(form)
+        except Misfit as error:
+            raise ConfigError(f"the stored result does not fit `{self._job}`: {error}") from error.__cause__
 
     def _refusal(self, error: Exception) -> ConfigError:
         return ConfigError(f"the arguments of `{self._job}` cannot be stored as JSON: {error}")

@@ -13,8 +13,9 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -22,19 +23,21 @@ from typing import Any, BinaryIO, NamedTuple
 from duly.host import Host
 from duly.outcomes import Failure
 from duly.runtime import signals
-from duly.runtime.calling import around, judging
+from duly.runtime.calling import around, capturing, judging, results
 from duly.runtime.calling.arguments import Arguments
 from duly.runtime.calling.failures import failure_of
 from duly.runtime.calling.handler import Handler
 from duly.runtime.calling.locating import Location
-from duly.runtime.calling.tick import Notes, Tick
+from duly.runtime.calling.notes import Notes
+from duly.runtime.calling.tick import Tick
 from duly.runtime.importing import importing
 
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 _SECONDS_FOR_EXIT_HOOKS = 10
+_SECONDS_BETWEEN_NOTES = 0.3
 _START = (
     "import pickle, sys; f = open(sys.argv[1], 'rb'); sys.path[:] = pickle.load(f); "
-    "from duly.runtime.calling.child import serve; serve(f, sys.argv[2])"
+    "from duly.runtime.calling.child import serve; serve(f, sys.argv[2], int(sys.argv[3]))"
 )
 
 
@@ -45,11 +48,15 @@ class _Attempt(NamedTuple):
     kwargs: dict[str, Any]
     takes_tick: bool
     tick: Tick | None
-    notes: Notes | None
+    notes: Notes
+    keeps_result: bool
+    captures_logs: bool
 
     def call(self, function: Callable[..., Any]) -> Any:
-        kwargs = Arguments(self.job, function).load(self.kwargs) if self.job else self.kwargs
-        return function(**kwargs, tick=self.tick) if self.takes_tick else function(**kwargs)
+        arguments = Arguments(self.job, function) if self.job else None
+        kwargs = arguments.load(self.kwargs) if arguments else self.kwargs
+        value = function(**kwargs, tick=self.tick) if self.takes_tick else function(**kwargs)
+        return results.keep(value, arguments, self.notes) if arguments and self.keeps_result else value
 
 
 class Reply(NamedTuple):
@@ -75,15 +82,25 @@ class Child:
         arounds: Sequence[around.Around],
         kwargs: Mapping[str, Any],
         tick: Tick | None,
-        notes: Notes | None,
+        notes: Notes,
+        captures_logs: bool,
     ) -> None:
+        self._notes = notes
         job = handler.name if handler.arguments else None
         self._parts = (
             sys.path,
             host,
             handler.locator and handler.locator.for_child(),
             [each.locator.for_child() for each in arounds],
-            _Attempt(job, dict(kwargs), "tick" in handler.signature.injected, tick, notes),
+            _Attempt(
+                job,
+                dict(kwargs),
+                "tick" in handler.signature.injected,
+                tick,
+                notes,
+                handler.options.keep_result,
+                captures_logs and bool(job),
+            ),
         )
         self._process: subprocess.Popen[bytes] | None = None
         self._unwanted = False
@@ -99,8 +116,15 @@ class Child:
         with tempfile.TemporaryDirectory(prefix="duly-", ignore_cleanup_errors=True) as folder:
             request, reply = Path(folder, "request"), Path(folder, "reply")
             request.write_bytes(b"".join(map(pickle.dumps, self._parts)))
-            command = [sys.executable, "-P", "-c", _START, str(request), str(reply)]
-            with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as self._process:
+            with (
+                self._receiving_notes() as pipe,
+                subprocess.Popen(
+                    [sys.executable, "-P", "-c", _START, str(request), str(reply), str(pipe)],
+                    stdin=subprocess.PIPE,
+                    pass_fds=[pipe] if os.name == "posix" else [],
+                    start_new_session=True,
+                ) as self._process,
+            ):
                 if self._unwanted:
                     self.kill()
                 status = self._process.wait()
@@ -115,6 +139,41 @@ class Child:
         )
         return Reply(Failure(f"the handler's process {how}"))
 
+    @contextmanager
+    def _receiving_notes(self) -> Iterator[int]:
+        """Gives the child's end of a pipe. What it has sent is still there if it is killed."""
+
+        def receive() -> None:
+            with open(ours, "rb") as stream, suppress(EOFError, pickle.UnpicklingError):
+                while True:
+                    self._notes.show(pickle.load(stream))
+
+        ours, theirs = os.pipe()
+        receiver = threading.Thread(target=receive, name="duly-child-notes", daemon=True)
+        receiver.start()
+        try:
+            yield theirs
+        finally:
+            os.close(theirs)
+            receiver.join(_SECONDS_BETWEEN_NOTES)  # A fork that has left the child's group may hold the pipe.
+
+
+def _send_notes(notes: Notes, pipe: int) -> None:
+    changed = threading.Event()
+
+    def send() -> None:
+        with open(pipe, "wb") as stream:
+            while changed.wait():
+                changed.clear()
+                notes.is_changed = False
+                stream.write(pickle.dumps(notes))
+                stream.flush()
+                time.sleep(_SECONDS_BETWEEN_NOTES)
+
+    os.set_inheritable(pipe, False)
+    notes.on_change = changed.set
+    threading.Thread(target=send, daemon=True).start()
+
 
 def _die_with_parent(lifeline: int) -> None:
     os.read(lifeline, 1)
@@ -125,7 +184,7 @@ async def _finish(rest: Awaitable[object]) -> None:
     await judging.finish(await rest)
 
 
-def serve(request: BinaryIO, reply_path: str) -> None:
+def serve(request: BinaryIO, reply_path: str, pipe: int) -> None:
     """The child's side."""
     threading.Thread(target=_die_with_parent, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -139,6 +198,11 @@ def serve(request: BinaryIO, reply_path: str) -> None:
             arounds = [location.load() for location in pickle.load(request)]
             attempt: _Attempt = pickle.load(request)
         notes = attempt.notes
+        if os.name == "posix":
+            _send_notes(notes, pipe)
+        if attempt.captures_logs:
+            capturing.install()
+            capturing.current.set(lambda: attempt.notes)
         if attempt.takes_tick:
             signals.handle({signal.SIGTERM: lambda *_: setattr(notes, "should_stop", True)})
         has_begun = True

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from duly.host import Host
 from duly.outcomes import Ending, Failure, Outcome
-from duly.runtime.calling import around, judging
+from duly.runtime.calling import around, capturing, judging, results
 from duly.runtime.calling.handler import Handler
-from duly.runtime.calling.tick import Notes, Tick
+from duly.runtime.calling.notes import Notes
+from duly.runtime.calling.tick import Tick
 from duly.runtime.clock import Clock
 from duly.runtime.threads import Threads
 from duly.values import replace
@@ -53,6 +54,16 @@ class Call(ABC):
     def may_begin(self, now: float) -> bool:
         return True
 
+    def get_notes(self) -> Notes:
+        """Most attempts need none, so they are made on first use."""
+        if self.notes is None:
+            self.notes = Notes(on_change=self.notes_changed)
+            self.notes.should_stop = self.stop_reason is not None
+        return self.notes
+
+    def notes_changed(self) -> None:  # noqa: B027
+        """Called from any thread, when there is new progress or output."""
+
     @abstractmethod
     def make_tick(self, notes: Notes) -> Tick: ...
 
@@ -70,12 +81,17 @@ class Call(ABC):
                 return Outcome(Ending.HANDED_BACK, seconds)
             summary = reason.value.format(timeout=self.handler.options.timeout)
             failure = replace(failure, summary=summary) if failure else Failure(summary)
+            failure = replace(failure, retry_after=None)
         ending = Ending.SUCCEEDED if failure is None else Ending.FAILED
+        if failure and failure.retry_after is not None:
+            ending = Ending.POSTPONED
         if notes is None:
             return Outcome(ending, seconds, failure)
         if failure and notes.reported:
             failure = replace(failure, reported=True)
-        return Outcome(ending, seconds, failure, notes.output, notes.called_complete)
+        return Outcome(
+            ending, seconds, failure, notes.output, notes.called_complete, notes.result, notes.progress_json
+        )
 
 
 @types.coroutine
@@ -89,7 +105,14 @@ def _raise_keyboard_interrupt() -> None:
 
 class Executor:
     def __init__(
-        self, clock: Clock, host: Host, child_host: Host, resources: object, arounds: Sequence[around.Around]
+        self,
+        clock: Clock,
+        host: Host,
+        child_host: Host,
+        resources: object,
+        arounds: Sequence[around.Around],
+        *,
+        captures_logs: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         # Each call gets a copy: of what `lifespan` set, and of no other call's.
@@ -99,6 +122,7 @@ class Executor:
         self._child_host = child_host
         self._resources = resources
         self._arounds = arounds
+        self._captures_logs = captures_logs
         self._host_wraps_async = type(host).async_attempt is not Host.async_attempt
         self._threads = Threads(self._loop)
         self._timeouts: dict[Call, asyncio.TimerHandle] = {}
@@ -136,12 +160,11 @@ class Executor:
         return True
 
     def _tick(self, call: Call) -> Tick:
-        call.notes = Notes()
-        if call.stop_reason is not None:
-            call.notes.should_stop = True
-        return call.make_tick(call.notes)
+        return call.make_tick(call.get_notes())
 
     def _call(self, call: Call) -> Any:
+        if self._captures_logs and call.handler.arguments:
+            capturing.current.set(call.get_notes)
         if not self._arounds:
             return self._call_handler(call, None)
         tick = self._tick(call)
@@ -158,6 +181,8 @@ class Executor:
                 kwargs["tick"] = tick or self._tick(call)
             if "resources" in injected:
                 kwargs["resources"] = self._resources
+        if handler.options.keep_result and handler.arguments:
+            return results.keep(handler.function(**kwargs), handler.arguments, call.get_notes())
         return handler.function(**kwargs)
 
     async def _on_loop(self, call: Call, rest: Awaitable[object] | None) -> None:
@@ -215,7 +240,15 @@ class Executor:
 
         arounds = [*self._arounds]
         tick = self._tick(call) if arounds or "tick" in call.handler.signature.injected else None
-        call.control = child = Child(self._child_host, call.handler, arounds, call.kwargs(), tick, call.notes)
+        call.control = child = Child(
+            self._child_host,
+            call.handler,
+            arounds,
+            call.kwargs(),
+            tick,
+            call.get_notes(),
+            self._captures_logs,
+        )
         if call.stop_reason:
             child.kill()
         reply = child.run()

@@ -61,7 +61,9 @@ def failure_of(error: BaseException, *, with_our_frames: bool = False) -> Failur
         with suppress(BaseException):
             traceback.clear_frames(_TRACEBACK.__get__(link))
         _TRACEBACK.__set__(link, None)
-    return Failure(shorten(summary, LONGEST_SUMMARY), shorten(details, LONGEST_TRACEBACK), retriable, chain, retry_after)
+    return Failure(
+        shorten(summary, LONGEST_SUMMARY), shorten(details, LONGEST_TRACEBACK), retriable, chain, retry_after
+    )
 
 
 def _is_final(error: BaseException) -> bool:
@@ -74,7 +76,9 @@ def _retry_after(error: BaseException) -> float | None:
     if isinstance(error, BaseExceptionGroup):
         waits = [wait for wait in map(_retry_after, error.exceptions) if wait is not None]
         return max(waits) if len(waits) == len(error.exceptions) else None
-    return RetryAfter(error.seconds).seconds if isinstance(error, RetryAfter) else None  # It may have been changed.
+    return (
+        RetryAfter(error.seconds).seconds if isinstance(error, RetryAfter) else None
+    )  # It may have been changed.
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

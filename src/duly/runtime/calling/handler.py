@@ -9,7 +9,7 @@ from duly.errors import ConfigError, did_you_mean
 from duly.options import Options, check_options, label
 from duly.runtime.calling.arguments import Arguments
 from duly.runtime.calling.calendars import CalendarCalls
-from duly.runtime.calling.signature import signature_of
+from duly.runtime.calling.signature import default_of, signature_of
 from duly.schedule import Schedule
 
 if TYPE_CHECKING:
@@ -28,7 +28,17 @@ def _shared(schedule: Schedule | None, spelling: str, options: Options) -> tuple
 
 class Handler:
     __slots__ = (
-        *("_calendar", "arguments", "description", "function", "kind", "kwargs", "kwargs_json", "locator"),
+        *(
+            "_calendar",
+            "_limit_defaults",
+            "arguments",
+            "description",
+            "function",
+            "kind",
+            "kwargs",
+            "kwargs_json",
+            "locator",
+        ),
         *("name", "options", "schedule", "signature"),
     )
 
@@ -62,6 +72,9 @@ class Handler:
         # so these annotations are not kept.
         self.kwargs_json = Arguments(self.name, function).dump(self.kwargs) if kind == "job" else None
         self._calendar = CalendarCalls() if schedule and schedule.calendar_is_code else None
+        self._limit_defaults: Mapping[str, Any] | None = None
+        for limit in self.options.limits:
+            self.check_fit({limit.by: None} if limit.by else {}, complete=False)
         self.locator = self._locator_for_child(app) if self.options.process else None
         if self.options.timeout is not None and not (self.options.process or self.signature.is_async):
             raise ConfigError(
@@ -77,6 +90,33 @@ class Handler:
         if "resources" in self.signature.injected:
             raise ConfigError(f"`{self.name}` cannot be given `resources` in another process")
         return Locator(app, self.name, self.function, self.kwargs)
+
+    @property
+    def may_take_schedule(self) -> bool:
+        """From the first job that it comes after."""
+        return (
+            self.schedule is None
+            and bool(self.options.after)
+            and self.signature.required <= self.kwargs.keys()
+        )
+
+    def take_schedule(self, schedule: Schedule) -> None:
+        self.schedule, self._calendar = schedule, CalendarCalls() if schedule.calendar_is_code else None
+
+    @property
+    def limit_defaults(self) -> Mapping[str, Any]:
+        if self._limit_defaults is None:
+            names = {limit.by for limit in self.options.limits if limit.by}
+            self._limit_defaults = {name: self._default_form(name) for name in names}
+        return self._limit_defaults
+
+    def _default_form(self, name: str) -> Any:
+        assert self.arguments is not None
+        try:
+            value = self.kwargs[name] if name in self.kwargs else default_of(self.function, name)
+            return self.arguments.json_form({name: value})[name]
+        except ConfigError:  # No call can send such a value, so it cannot be taken for another.
+            return None
 
     def ask_calendar(self, key: Hashable, question: Callable[[], T]) -> T:
         return self._calendar.ask(key, question) if self._calendar else question()

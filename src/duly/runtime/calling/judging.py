@@ -29,11 +29,12 @@ def rest_of(value: Any) -> Awaitable[object] | None:
     return None
 
 
-async def finish(value: Any) -> None:
+async def finish(value: Any) -> Any:
     """After an `await` gave `value`. A task that the function started and returned is its own business."""
     while issubclass(type(value), Coroutine):
         value = await value
     _refuse_generator(value)
+    return value
 
 
 async def _result_of(future: Future[object]) -> object:

@@ -67,6 +67,14 @@ def own_signature(function: Callable[..., Any]) -> inspect.Signature | None:
         return None
 
 
+def default_of(function: Callable[..., Any], name: str) -> Any:
+    """None if that parameter has no default."""
+    for signature in filter(None, map(own_signature, layers(function))):
+        if (parameter := signature.parameters.get(name)) and parameter.default is not parameter.empty:
+            return parameter.default
+    return None
+
+
 def can_take(function: Callable[..., Any], *arguments: object) -> bool:
     try:
         inspect.signature(function, **_LEAVE_NAMES_UNRESOLVED).bind(*arguments)

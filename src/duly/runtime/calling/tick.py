@@ -1,14 +1,16 @@
 """What a handler is told about the run that it is doing."""
 
-from dataclasses import dataclass
+import math
 from datetime import datetime, tzinfo
+from numbers import Real
 from typing import Any, Protocol
 
 from duly.errors import ConfigError
 from duly.periods import Period, instant
+from duly.runtime.calling.notes import OUTPUT_KEPT, Notes
 from duly.store.lifecycle.rows import read_or_empty
 
-OUTPUT_KEPT = 16_000
+_LONGEST_NOTE = 500
 
 
 class Receipt(Protocol):
@@ -16,17 +18,6 @@ class Receipt(Protocol):
 
     def complete(self, connection: object | None) -> None: ...
     async def acomplete(self, connection: object | None) -> None: ...
-
-
-@dataclass(slots=True)
-class Notes:
-    """What duly and the handler tell each other through a `Tick`. duly writes only `should_stop`."""
-
-    should_stop: bool = False
-    saw_should_stop: bool = False
-    called_complete: bool = False
-    reported: bool = False  # an `around` has sent the handler's exception to an error tracker
-    output: str | None = None
 
 
 class Tick:
@@ -101,7 +92,16 @@ class Tick:
     def keep_output(self, text: str | bytes) -> None:
         """Keep the end of `text` with this attempt, for the run history."""
         plain = text.decode(errors="replace") if isinstance(text, bytes | bytearray) else str(text)
-        self._notes.output = str.__str__(plain)[-OUTPUT_KEPT:]
+        self._notes.kept_output = str.__str__(plain)[-OUTPUT_KEPT:]
+        self._notes.changed()
+
+    def progress(self, done: float, total: float | None = None, note: str | None = None) -> None:
+        """Say how far the work has got. It is cheap to call often."""
+        if note is not None and not isinstance(note, str):
+            raise ConfigError(f"`note` must be text, not {note!r}")
+        total = None if total is None else _number("total", total)
+        self._notes.progress = _number("done", done), total, note and str.__str__(note)[:_LONGEST_NOTE]
+        self._notes.changed()
 
     def complete(self, connection: object | None = None) -> None:
         """Mark the run done inside the handler's own transaction, so that its writes happen exactly once.
@@ -122,6 +122,23 @@ class Tick:
 
     def __repr__(self) -> str:
         return f"<Tick {self.key} since={self.since.isoformat()} count={self.count} attempt={self.attempt}>"
+
+
+def _number(name: str, value: object) -> float:
+    if type(value) is int and abs(value) < 1e18:
+        return value
+    if isinstance(value, Real) and abs(float(value)) < math.inf:
+        return float(value)
+    raise ConfigError(f"`{name}` must be a number, not {value!r}")
+
+
+def receipt_of(tick: Tick) -> Receipt | None:
+    return tick._receipt
+
+
+def add_output(tick: Tick, text: str) -> None:
+    """For what a command prints."""
+    tick._notes.add_output(text)
 
 
 def mark_reported(tick: Tick) -> None:

@@ -1,33 +1,19 @@
 """An attempt at a stored run."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from datetime import UTC
-from functools import partial
 from typing import Any, NamedTuple
 
 from duly.cron.zones import find_zone
 from duly.outcomes import Outcome
 from duly.runtime.calling.executor import Call
 from duly.runtime.calling.handler import Handler
-from duly.runtime.calling.tick import Notes, Tick
+from duly.runtime.calling.notes import Notes
+from duly.runtime.calling.tick import Tick
+from duly.runtime.jobs.receipt import StoredReceipt
 from duly.store.client import Client
 from duly.store.lifecycle.decide import Result
 from duly.store.lifecycle.rows import RunRow, read_kwargs
-from duly.store.lifecycle.writer import complete
-
-
-@dataclass(frozen=True)
-class _Receipt:
-    client: Client
-    run_id: int
-    token: int
-
-    def complete(self, connection: object | None) -> None:
-        self.client.complete(partial(complete, run_id=self.run_id, token=self.token), connection)
-
-    async def acomplete(self, connection: object | None) -> None:
-        await self.client.acomplete(partial(complete, run_id=self.run_id, token=self.token), connection)
 
 
 class ClaimedBy(NamedTuple):
@@ -36,6 +22,7 @@ class ClaimedBy(NamedTuple):
     client: Client
     lease_is_valid: Callable[[float], bool]
     then: Callable[["JobCall", Outcome], None]
+    publish: Callable[["JobCall"], None]
 
 
 class JobCall(Call):
@@ -58,10 +45,13 @@ class JobCall(Call):
     def make_tick(self, notes: Notes) -> Tick:
         run, client, schedule = self.run, self._by.client, self.handler.schedule
         zone = find_zone(run.zone).tzinfo if run.zone else schedule.tz if schedule else UTC
-        suffix = "" if run.origin in ("tick", "backfill") else f"#{run.id}"
-        receipt = _Receipt(client, run.id, run.token or 0)
+        suffix = "" if run.origin in ("tick", "backfill") else run.key_suffix or f"#{run.id}"
+        receipt = StoredReceipt(client, run.id, run.token or 0)
         app = client.settings.app
         return Tick(app, run.name, run.period, zone, notes, run.attempt, suffix, receipt, run.id, run.meta)
+
+    def notes_changed(self) -> None:
+        self._by.publish(self)
 
     def ended(self, outcome: Outcome) -> None:
         self._by.then(self, outcome)

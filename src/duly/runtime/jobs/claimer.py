@@ -48,7 +48,13 @@ class Claimer(Service):
     name = "claimer"
 
     def __init__(
-        self, context: Context, client: Client, slots: Slots, executor: Executor, recorder: Recorder, publish: Callable[[JobCall], None]
+        self,
+        context: Context,
+        client: Client,
+        slots: Slots,
+        executor: Executor,
+        recorder: Recorder,
+        publish: Callable[[JobCall], None],
     ) -> None:
         super().__init__()
         self._context = context
@@ -132,7 +138,12 @@ class Claimer(Service):
         return survey if survey and not (self._has_news or survey.compares_queues) else None
 
     def _claim(
-        self, jobs: Mapping[str, Handler], capacity: Capacity, survey: Survey | None, mode: Mode, tx: Transaction
+        self,
+        jobs: Mapping[str, Handler],
+        capacity: Capacity,
+        survey: Survey | None,
+        mode: Mode,
+        tx: Transaction,
     ) -> _Step:
         """It may run in a thread, while the rest of the claimer waits."""
         member, conditions, seconds = self._context.member, self._conditions, None
@@ -164,7 +175,9 @@ class Claimer(Service):
         runs.sort(key=attrgetter("due", "id"))
         if len({run.priority for run in runs}) > 1:
             runs.sort(key=attrgetter("priority"), reverse=True)
-        by = ClaimedBy(self._client, partial(self._context.lease.is_valid, period), self._ended, self._publish)
+        by = ClaimedBy(
+            self._client, partial(self._context.lease.is_valid, period), self._ended, self._publish
+        )
         calls = [JobCall(jobs[run.job], run, by) for run in runs]
         self._slots.take(calls)
         self._unstarted += calls

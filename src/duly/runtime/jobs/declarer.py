@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from duly.runtime.calling.handler import Handler
 from duly.runtime.jobs.context import Context
 from duly.runtime.supervisor import Service
-from duly.store import conditions
-from duly.store.lifecycle.gates.keeper import elect_conditions
 from duly.store.backends.transaction import Transaction
 from duly.store.schedules.electing import Elected, declare, elect
 
@@ -47,10 +45,7 @@ class Declarer(Service):
         def work(tx: Transaction) -> Elected:
             if has_changed:
                 declare(tx, context.member.id, {} if is_withdrawing else jobs)
-                conditions.declare(tx, context.member.id, {} if is_withdrawing else jobs)
-            elected = elect(tx, jobs)
-            elect_conditions(tx)
-            return elected
+            return elect(tx, jobs)
 
         elected = await context.link.run(work)
         if is_withdrawing == self._is_withdrawing:

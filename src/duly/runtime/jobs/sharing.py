@@ -115,7 +115,9 @@ class Survey:
         """Jobs whose limits are full. There is news when a limit has room again."""
         if jobs:
             self._jobs.difference_update(jobs)
-            tiers = {p: {k: lane for k, lane in t.items() if k[0] not in jobs} for p, t in self._tiers.items()}
+            tiers = {
+                p: {k: lane for k, lane in t.items() if k[0] not in jobs} for p, t in self._tiers.items()
+            }
             self._tiers = {priority: tier for priority, tier in tiers.items() if tier}
 
     def __bool__(self) -> bool:

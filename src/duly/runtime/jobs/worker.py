@@ -13,12 +13,12 @@ from duly.runtime.jobs.claimer import Claimer
 from duly.runtime.jobs.context import Context
 from duly.runtime.jobs.declarer import Declarer
 from duly.runtime.jobs.gatekeeper import Gatekeeper
-from duly.runtime.jobs.publisher import Publisher
 from duly.runtime.jobs.interrupter import Interrupter
 from duly.runtime.jobs.lease import Lease
 from duly.runtime.jobs.leaving import Leaving
 from duly.runtime.jobs.link import Link
 from duly.runtime.jobs.pruner import Pruner
+from duly.runtime.jobs.publisher import Publisher
 from duly.runtime.jobs.recorder import Recorder
 from duly.runtime.jobs.rescuer import Rescuer
 from duly.runtime.jobs.slots import Slots
@@ -78,7 +78,13 @@ class Worker:
         self._pruner = Pruner(context, keep)
         self._recorder.caught_up = self._claimer.wake
         self._until_stop = (self._ticker, self._gatekeeper, self._rescuer, self._watchdog, self._pruner)
-        self._until_leaving = (self._declarer, self._recorder, self._claimer, self._interrupter, self._publisher)
+        self._until_leaving = (
+            self._declarer,
+            self._recorder,
+            self._claimer,
+            self._interrupter,
+            self._publisher,
+        )
         for service in (*self._until_leaving, *self._until_stop):
             supervisor.start(service)
 

@@ -10,7 +10,8 @@ from duly.periods import Period, Position, instant
 from duly.records import Attempt, Origin, Run, State
 from duly.runtime.calling.executor import Call
 from duly.runtime.calling.handler import Handler
-from duly.runtime.calling.tick import Notes, Tick
+from duly.runtime.calling.notes import Notes
+from duly.runtime.calling.tick import Tick
 from duly.store.lifecycle import reasons
 
 # Stored runs count up from 1, so these count down.

@@ -85,7 +85,16 @@ def decide(result: Result, claim_state: State, now: float) -> End | Requeue:
     elif ending is Ending.TOO_LATE:
         state = State.MISSED
     elif again := _next_attempt(result, ending, failure, now):
-        return Requeue(run.id, State.WAITING_LIMIT if run.buckets else State.QUEUED, attempt, started, run.process, token, log, *again)
+        return Requeue(
+            run.id,
+            State.WAITING_LIMIT if run.buckets else State.QUEUED,
+            attempt,
+            started,
+            run.process,
+            token,
+            log,
+            *again,
+        )
     else:
         state = State.FAILED
     return End(run.id, state, attempt, started, run.process, token, log, started + seconds)

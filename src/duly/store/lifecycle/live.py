@@ -16,7 +16,9 @@ class Live(Value, frozen=True):
 
 def write(tx: Transaction, rows: Sequence[Live]) -> None:
     """A process that has lost a run must not replace what the next attempt has written."""
-    claims = set(tx.run("SELECT run_id, token FROM duly_claims WHERE run_id IN :ids", ids=[r.run_id for r in rows]))
+    claims = set(
+        tx.run("SELECT run_id, token FROM duly_claims WHERE run_id IN :ids", ids=[r.run_id for r in rows])
+    )
     tx.insert_each(
         """INSERT INTO duly_live (run_id, token, progress, output) VALUES (:run_id, :token, :progress, :output)
            ON CONFLICT (run_id) DO UPDATE

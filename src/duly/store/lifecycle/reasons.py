@@ -82,7 +82,9 @@ def why_behind_gate(run: RunRow, awaited: Awaited | None) -> str:
     if run.state == State.WAITING_DEBOUNCE:
         return "it waits for an earlier run with the same `debounce` key to end"
     if run.state == State.WAITING_RUNS:
-        return awaiting(awaited) if awaited else "the runs that it comes after are done, so it is about to start"
+        return (
+            awaiting(awaited) if awaited else "the runs that it comes after are done, so it is about to start"
+        )
     if run.state == State.WAITING_TURN:
         return "it waits for its turn, behind another run of its schedule"
     if run.state == State.WAITING_LIMIT:
@@ -121,12 +123,17 @@ def why_waiting(run: RunRow, cluster: Cluster, awaited: Awaited | None = None) -
     if run.state == State.WAITING_TURN:
         return why_unserved(run.job, run.queue, cluster) or why_behind_gate(run, awaited)
     if run.state != State.QUEUED:
-        return "; ".join(filter(None, [why_behind_gate(run, awaited), why_unserved(run.job, run.queue, cluster)]))
+        return "; ".join(
+            filter(None, [why_behind_gate(run, awaited), why_unserved(run.job, run.queue, cluster)])
+        )
     slot = "it waits for a free slot"
     if run.suspect_group != NO_GROUP:
         slot += ", apart from the other runs that were under way when its process died"
     return (
-        why_unserved(run.job, run.queue, cluster) or cluster.full_limits.get(run.job) or why_no_slot(run.job, run.queue, run.due, cluster) or slot
+        why_unserved(run.job, run.queue, cluster)
+        or cluster.full_limits.get(run.job)
+        or why_no_slot(run.job, run.queue, run.due, cluster)
+        or slot
     )
 
 

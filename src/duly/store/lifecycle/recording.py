@@ -33,7 +33,9 @@ def record(tx: Transaction, results: Sequence[Result]) -> Recorded:
     if not results:
         return Recorded()
     ids = [result.run.id for result in results]
-    claims = {(run_id, token): state for run_id, token, state in tx.lock(_CLAIMS, Lock.SKIP_TO_DELETE, ids=ids)}
+    claims = {
+        (run_id, token): state for run_id, token, state in tx.lock(_CLAIMS, Lock.SKIP_TO_DELETE, ids=ids)
+    }
     now, written, changes, unmatched = tx.now, [], [], []
     for result in results:
         if state := claims.pop((result.run.id, result.run.token), None):

@@ -14,11 +14,6 @@ _MOST_RACES = 100
 _MOST_WAITS = 1_000_000
 
 
-def is_plain(request: Request, payload: Payload) -> bool:
-    """Whether one statement can enqueue it."""
-    return not (request.unique or request.debounce or request.after or request.parent or payload.bucket)
-
-
 def enqueue(tx: Transaction, request: Request, payloads: Sequence[Payload]) -> list[int]:
     """The ids, in the order of `payloads`. With a `unique` value there is one, perhaps an older run's."""
     if request.unique is None or not payloads:
@@ -39,20 +34,21 @@ def enqueue(tx: Transaction, request: Request, payloads: Sequence[Payload]) -> l
 
 
 def _add(tx: Transaction, request: Request, payloads: Sequence[Payload]) -> list[int]:
-    parent = request.parent
-    if parent:
-        children.hold_claim(tx, parent)
-    awaited = waits.unfinished_of(tx, request.after, parent.run_id if parent else None) if request.after else []
+    parent_id = request.parent.run_id if request.parent else None
+    if request.parent and parent_id:
+        children.hold_claim(tx, request.parent)
+    awaited = waits.unfinished_of(tx, request.after, parent_id) if request.after else []
     if len(awaited) * len(payloads) > _MOST_WAITS:
         raise ConfigError(
             f"{len(payloads):,} runs that each come after {len(awaited):,} is over the limit of {_MOST_WAITS:,} "
             "waits; let one run wait, and have it enqueue the others"
         )
     gates = {
-        State.WAITING_PARENT: parent,
+        State.WAITING_PARENT: parent_id,
         State.WAITING_DEBOUNCE: request.debounce,
         State.WAITING_RUNS: awaited,
         State.WAITING_LIMIT: payloads and payloads[0].bucket,
+        State.QUEUED: request.parent,
     }
     if (gate := next((state for state, applies in gates.items() if applies), None)) is None:
         return writer.add_requested(tx, request, payloads)
@@ -62,8 +58,8 @@ def _add(tx: Transaction, request: Request, payloads: Sequence[Payload]) -> list
     ids = writer.add_behind_gate(tx, request, payloads, gate, due, latest_start)
     writer.add_waits(tx, [Wait(run_id, awaited_id) for run_id in ids for awaited_id in awaited])
     notes.about_runs(tx, awaited)
-    if parent:
-        writer.add_waits(tx, [Wait(parent.run_id, run_id) for run_id in ids])
+    if parent_id:
+        writer.add_waits(tx, [Wait(parent_id, run_id) for run_id in ids])
     elif gate is State.WAITING_DEBOUNCE:
         notes.about_runs(tx, ids[-1:])
     elif gate is State.WAITING_LIMIT:
@@ -84,7 +80,9 @@ def _locked_run(tx: Transaction, run_id: int) -> RunRow:
 def retry(tx: Transaction, run_id: int) -> None:
     """Give a failed or cancelled run its attempts again, or cut short a wait for a time, a run or a job."""
     run = _locked_run(tx, run_id)
-    [(value, parent_token)] = tx.run("SELECT unique_key, parent_token FROM duly_runs WHERE id = :id", id=run.id)
+    [(value, parent_token)] = tx.run(
+        "SELECT unique_key, parent_token FROM duly_runs WHERE id = :id", id=run.id
+    )
     has_ended = run.state in (State.FAILED, State.CANCELLED)
     if has_ended:
         if value is not None:
@@ -94,7 +92,9 @@ def retry(tx: Transaction, run_id: int) -> None:
     elif not _waits_for_what_can_be_skipped(run, tx.now):
         state = "still stopping" if run.state == State.STOPPING else public(run.state)
         remedy = "; use backfill to run its ticks" if run.state == State.MISSED else ""
-        raise ConfigError(f"run {run.id} is {state}, and only a failed or cancelled run can be retried{remedy}")
+        raise ConfigError(
+            f"run {run.id} is {state}, and only a failed or cancelled run can be retried{remedy}"
+        )
     gates = {
         State.WAITING_PARENT: parent_token is not None,
         State.WAITING_DEBOUNCE: run.debounce_key and run.state not in READY,

@@ -1,7 +1,7 @@
 """Reading a run's row, and the `Run` that users see of it."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -108,6 +108,10 @@ def follow_merges(tx: Transaction, ids: Iterable[int]) -> dict[int, int]:
     return found
 
 
+def join_buckets(buckets: Sequence[str]) -> str | None:
+    return "\n".join(buckets) or None
+
+
 def split_buckets(text: str | None) -> list[str]:
     return text.split("\n") if text else []
 
@@ -181,7 +185,7 @@ def to_run(row: RunRow, waiting_for: str | None = None, live: Live | None = None
     if state == "succeeded" and started and finished and not is_in_log:
         attempts.append(Attempt(row.attempt, started, finished, row.process))
     if row.state in CLAIMED:
-        progress, output = _read_json(live and live.progress), _read_json(live and live.output)
+        progress, output = map(_read_json, (live.progress, live.output) if live else (None, None))
     else:
         progress, output = _read_json(row.progress), attempts[-1].output if attempts else None
     return Run(

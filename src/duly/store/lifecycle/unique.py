@@ -20,9 +20,13 @@ class Owner(NamedTuple):
 
 
 def find_owner(tx: Transaction, job: str, value: str) -> Owner:
-    for run_id, kept_for in tx.run(f"SELECT run_id, kept_for FROM duly_unique WHERE {_VALUE}", job=job, value=value):
+    for run_id, kept_for in tx.run(
+        f"SELECT run_id, kept_for FROM duly_unique WHERE {_VALUE}", job=job, value=value
+    ):
         run = read_runs(tx, [run_id]).get(run_id)
-        is_kept = run and kept_for and public(run.state) == "succeeded" and tx.now < (run.finished or 0) + kept_for
+        is_kept = (
+            run and kept_for and public(run.state) == "succeeded" and tx.now < (run.finished or 0) + kept_for
+        )
         return Owner(run_id, run if run and (is_kept or run.state in _UNFINISHED) else None, kept_for)
     return Owner(None, None)
 

@@ -8,7 +8,7 @@ from duly.records import Origin
 from duly.store.backends.transaction import Lock, Take, Topic, Transaction, batches
 from duly.store.lifecycle import notes
 from duly.store.lifecycle.decide import End, Requeue
-from duly.store.lifecycle.rows import UNCLAIMED_COLUMNS, RunId, RunRow
+from duly.store.lifecycle.rows import UNCLAIMED_COLUMNS, RunId, RunRow, join_buckets
 from duly.store.lifecycle.states import CLAIMED, State, require_allowed
 from duly.values import Value, as_dict, fields_of
 
@@ -18,10 +18,10 @@ _NO_PARENT = {"run_id": None, "token": None, "ticks": 0, "zone": None}
 
 
 class Parent(Value, frozen=True):
-    """The attempt that enqueues a child."""
+    """The attempt that enqueues a child. One that has no stored run only gives the child its period."""
 
-    run_id: int
-    token: int
+    run_id: int | None
+    token: int | None
     at: float
     since: float
     ticks: int
@@ -58,11 +58,11 @@ class InLine(Value, frozen=True):
 
     id: int
     bucket: str
-    buckets: str
+    buckets: str | None
 
     @classmethod
     def at(cls, run_id: int, bucket: str, buckets: Sequence[str]) -> "InLine":
-        return cls(run_id, bucket, "\n".join(buckets))
+        return cls(run_id, bucket, join_buckets(buckets))
 
 
 class Wait(Value, frozen=True):
@@ -138,7 +138,12 @@ def add_requested(tx: Transaction, request: Request, payloads: Sequence[Payload]
 
 
 def add_behind_gate(
-    tx: Transaction, request: Request, payloads: Sequence[Payload], state: State, due: float, latest_start: float | None
+    tx: Transaction,
+    request: Request,
+    payloads: Sequence[Payload],
+    state: State,
+    due: float,
+    latest_start: float | None,
 ) -> list[int]:
     parent = request.parent
     return tx.insert_runs(
@@ -157,7 +162,9 @@ def add_behind_gate(
 
 
 def add_waits(tx: Transaction, waits: Sequence[Wait]) -> None:
-    insert = "INSERT INTO duly_waits (run_id, awaited_id) VALUES (:run_id, :awaited_id) ON CONFLICT DO NOTHING"
+    insert = (
+        "INSERT INTO duly_waits (run_id, awaited_id) VALUES (:run_id, :awaited_id) ON CONFLICT DO NOTHING"
+    )
     tx.insert_each(insert, waits)
 
 
@@ -224,7 +231,11 @@ def _add_to_queue(tx: Transaction, ids: list[int]) -> None:
 
 
 def _remove_from_queue(tx: Transaction, runs: Sequence[RunRow]) -> None:
-    rows = [_QueueRow(r.job, r.queue, r.priority, r.suspect_group, r.due, r.id) for r in runs if r.state == State.QUEUED]
+    rows = [
+        _QueueRow(r.job, r.queue, r.priority, r.suspect_group, r.due, r.id)
+        for r in runs
+        if r.state == State.QUEUED
+    ]
     tx.delete_each(f"DELETE FROM duly_queue WHERE {_QUEUE_ROW}", rows)
 
 
@@ -292,7 +303,9 @@ def dequeue_to_lines(tx: Transaction, moves: Sequence[tuple[RunRow, InLine]]) ->
 
 
 def _put_in_lines(tx: Transaction, places: Sequence[InLine]) -> None:
-    update = "UPDATE duly_runs SET state = 'waiting_limit', bucket = :bucket, buckets = :buckets WHERE id = :id"
+    update = (
+        "UPDATE duly_runs SET state = 'waiting_limit', bucket = :bucket, buckets = :buckets WHERE id = :id"
+    )
     tx.update_each(update, places)
 
 
@@ -300,7 +313,9 @@ def start_children(tx: Transaction, ids: list[int]) -> list[int]:
     """It locks them itself. Gives those that it could."""
     if not ids:
         return []
-    states = dict(tx.lock("SELECT id, state FROM duly_runs WHERE id IN :ids", Lock.SKIP, ids=ids))
+    states: dict[int, State] = dict(
+        tx.lock("SELECT id, state FROM duly_runs WHERE id IN :ids", Lock.SKIP, ids=ids)
+    )
     with_waits = {i for (i,) in tx.run("SELECT run_id FROM duly_waits WHERE run_id IN :ids", ids=[*states])}
     free = {i for i, state in states.items() if state == State.WAITING_PARENT and i not in with_waits}
     make_ready(tx, sorted(free))
@@ -338,7 +353,9 @@ def back_to_debounce(tx: Transaction, run: RunRow) -> None:
     set_gate(tx, [run.id], State.WAITING_DEBOUNCE)
 
 
-def merge_calls(tx: Transaction, kept: int, newest: int, others: list[int], due: float, latest_start: float) -> None:
+def merge_calls(
+    tx: Transaction, kept: int, newest: int, others: list[int], due: float, latest_start: float
+) -> None:
     """The run `kept` serves the `others` too, with the arguments of `newest` and a full set of attempts."""
     tx.run(
         """UPDATE duly_runs SET (kwargs, meta, queue, priority, bucket, buckets, newest_call) = (
@@ -352,7 +369,9 @@ def merge_calls(tx: Transaction, kept: int, newest: int, others: list[int], due:
         latest_start=latest_start,
     )
     tx.run("UPDATE duly_merged SET run_id = :kept WHERE run_id IN :ids", kept=kept, ids=others)
-    tx.insert_each("INSERT INTO duly_merged (id, run_id) VALUES (:id, :kept)", [*map(RunId, others)], kept=kept)
+    tx.insert_each(
+        "INSERT INTO duly_merged (id, run_id) VALUES (:id, :kept)", [*map(RunId, others)], kept=kept
+    )
     delete_unqueued(tx, others)
 
 
@@ -412,11 +431,15 @@ def delete_unqueued(tx: Transaction, ids: list[int]) -> None:
 
 def delete_job(tx: Transaction, job: str) -> int:
     """Gives the number of runs."""
-    lines = tx.run("SELECT bucket FROM duly_queue WHERE app = :app AND job = :job AND bucket IS NOT NULL", job=job)
+    lines = tx.run(
+        "SELECT bucket FROM duly_queue WHERE app = :app AND job = :job AND bucket IS NOT NULL", job=job
+    )
     notes.about_buckets(tx, [(bucket, None) for (bucket,) in lines])
     for table in ("duly_queue", "duly_claims", "duly_unique", "duly_debounced"):
         tx.run(f"DELETE FROM {table} WHERE app = :app AND job = :job", job=job)
-    ids = [i for (i,) in tx.run("DELETE FROM duly_runs WHERE app = :app AND job = :job RETURNING id", job=job)]
+    ids = [
+        i for (i,) in tx.run("DELETE FROM duly_runs WHERE app = :app AND job = :job RETURNING id", job=job)
+    ]
     for batch in batches(ids):
         tx.run("DELETE FROM duly_merged WHERE run_id IN :ids", ids=batch)
         parents = tx.run("DELETE FROM duly_waits WHERE run_id IN :ids RETURNING run_id", ids=batch)

@@ -10,16 +10,24 @@ from duly.errors import ConfigError, DamagedRow, NotFound, ScheduleError
 from duly.periods import Period, Position, Span, merged
 from duly.schedule import Schedule
 from duly.store.backends.transaction import Lock, Topic, Transaction
+from duly.store.conditions import read_conditions
 from duly.store.declared import Declared
 from duly.store.lifecycle import notes, writer
 from duly.store.lifecycle.gates import turns
 from duly.store.lifecycle.states import State
-from duly.store.conditions import read_conditions
 from duly.store.schedules import coverage
 from duly.store.schedules.coverage import Coverage
 from duly.store.schedules.defining import create_jobs
 from duly.store.schedules.electing import lock_definitions
-from duly.store.schedules.rows import COLUMNS, ScheduleRow, lock_named, read_named, schedule_of, stored_names, write_positions
+from duly.store.schedules.rows import (
+    COLUMNS,
+    ScheduleRow,
+    lock_named,
+    read_named,
+    schedule_of,
+    stored_names,
+    write_positions,
+)
 from duly.store.schedules.ticking import scheduled_run
 
 

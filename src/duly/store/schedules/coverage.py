@@ -50,7 +50,10 @@ class Coverage(NamedTuple):
         ends = sorted([-math.inf, self.position.since or -math.inf, *(at for _, at in periods)])
         found = []
         for since, until in spans:
-            ticks = [ends[bisect_right(ends, until) - 1], policy.last_tick_in(schedule, since, until) or since]
+            ticks = [
+                ends[bisect_right(ends, until) - 1],
+                policy.last_tick_in(schedule, since, until) or since,
+            ]
             for part in self.position.backlog:
                 span = max(since, part.cursor), min(until, part.until)
                 ticks.append(policy.last_tick_in(policy.with_calendar(part.spec, schedule), *span) or since)
@@ -67,7 +70,9 @@ class Coverage(NamedTuple):
 
 
 def add(tx: Transaction, spans: Sequence[Covered]) -> None:
-    tx.insert_each("INSERT INTO duly_covered (schedule_id, since, at) VALUES (:schedule_id, :since, :at)", spans)
+    tx.insert_each(
+        "INSERT INTO duly_covered (schedule_id, since, at) VALUES (:schedule_id, :since, :at)", spans
+    )
 
 
 def read(tx: Transaction, row: ScheduleRow, start: float) -> Coverage:
@@ -103,7 +108,9 @@ def _runs_not_done(tx: Transaction, row: ScheduleRow, start: float) -> tuple[lis
     unfinished, stuck = [], []
     for run_id, state, since, at in found:
         if problem := problems.get(run_id):
-            stuck.append(Stuck((since, at), problem.run_id, State.CANCELLED if problem.is_cancelled else State.FAILED))
+            stuck.append(
+                Stuck((since, at), problem.run_id, State.CANCELLED if problem.is_cancelled else State.FAILED)
+            )
         elif state in (State.FAILED, State.CANCELLED, State.WAITING_GAP):
             stuck.append(Stuck((since, at), run_id, state))
         if not problem and state not in (State.FAILED, State.CANCELLED):
@@ -122,7 +129,9 @@ def compact(tx: Transaction, schedule_ids: Collection[int]) -> None:
         rows.setdefault(schedule_id, {})[row_id] = since, at
     joined = {schedule_id: merged(spans.values()) for schedule_id, spans in rows.items()}
     if shorter := [i for i in rows if len(joined[i]) < len(rows[i])]:
-        tx.run("DELETE FROM duly_covered WHERE id IN :ids", ids=[row_id for i in shorter for row_id in rows[i]])
+        tx.run(
+            "DELETE FROM duly_covered WHERE id IN :ids", ids=[row_id for i in shorter for row_id in rows[i]]
+        )
         add(tx, [Covered(i, *span) for i in shorter for span in joined[i]])
 
 

@@ -4,8 +4,10 @@ import json
 from collections import defaultdict
 from typing import NamedTuple
 
+from duly.store import conditions
 from duly.store.backends.transaction import Lock, Topic, Transaction, to_json
 from duly.store.declared import Jobs, spec_of
+from duly.store.lifecycle.gates.keeper import elect_conditions
 from duly.store.schedules.defining import Definition, create_jobs, redefine
 from duly.store.schedules.rows import Name, lock_named
 from duly.values import Value
@@ -42,6 +44,7 @@ def declare(tx: Transaction, process: str, jobs: Jobs) -> None:
         [_Declaration(job.name, spec_of(job), job.options.limit) for job in jobs.values()],
         process=process,
     )
+    conditions.declare(tx, process, jobs)
     create_jobs(tx, jobs.values())
 
 
@@ -77,6 +80,7 @@ def elect(tx: Transaction, jobs: Jobs) -> Elected:
         tx, [(row, jobs[row.name], None, Definition(winners[row.name], None, tx.now)) for row in changed]
     )
     _look_again(tx, jobs)
+    elect_conditions(tx)
     tx.notify(Topic.SCHEDULES)
     return Elected(
         [(row.name, row.spec, winners[row.name]) for row in changed], overruled, len(rows) == len(wanted)

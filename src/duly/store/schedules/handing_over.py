@@ -14,16 +14,17 @@ from duly.store.lifecycle import requests, writer
 from duly.store.lifecycle.decide import Result
 from duly.store.lifecycle.recording import record
 from duly.store.lifecycle.rows import read_runs
-from duly.store.lifecycle.states import CLAIMED, State
+from duly.store.lifecycle.states import CLAIMED, WAITING
+from duly.store.schedules import coverage
 from duly.store.schedules.rows import PAUSED_JOBS, ScheduleRow, lock_named
 from duly.values import as_dict
 from duly.versions import Version, find_edits
 
 _LOST_CLAIMS = """SELECT run_id FROM duly_claims WHERE app = :app
                   AND process NOT IN (SELECT id FROM duly_processes WHERE app = :app AND lost_at IS NULL)"""
-_WAITING = """SELECT run_id FROM duly_queue WHERE app = :app AND job = :job
-              UNION ALL
-              SELECT id FROM duly_runs WHERE app = :app AND job = :job AND indexed_state = 'waiting_turn'"""
+_BEHIND_A_GATE = "indexed_state IN ('waiting_turn', 'waiting_jobs', 'waiting_gap')"
+_WAITING = f"""SELECT run_id FROM duly_queue WHERE app = :app AND job = :job
+               UNION ALL SELECT id FROM duly_runs WHERE app = :app AND job = :job AND {_BEHIND_A_GATE}"""
 
 
 class HandedOver(NamedTuple):
@@ -47,6 +48,7 @@ def hand_over(tx: Transaction, old: Version | None, new: Version) -> HandedOver:
         # A pause is kept, in case the job comes back.
         if row.name in edits or not row.paused:
             tx.run("DELETE FROM duly_schedules WHERE id = :id", id=row.id)
+            coverage.forget(tx, [row.id])
     has_new_jobs = bool(new.jobs.keys() - old_jobs.keys() - set(edits.values()))
     paused = [name for (name,) in tx.run(PAUSED_JOBS)] if has_new_jobs else []
     left_paused = [name for name in paused if name not in new.jobs and (old is None or name in removed)]
@@ -58,10 +60,12 @@ def _move(tx: Transaction, old: ScheduleRow, new: ScheduleRow) -> None:
     tx.run(
         """UPDATE duly_schedules SET spec = :spec, seen_specs = NULL, cursor_at = :cursor_at, since = :since,
                backlog = :backlog, covered = :covered, blocked = :blocked, wake = :now, has_waiting = TRUE,
-               turn_run_id = COALESCE(:turn_run_id, turn_run_id), paused_at = COALESCE(:paused_at, paused_at)
+               turn_run_id = COALESCE(:turn_run_id, turn_run_id), paused_at = COALESCE(:paused_at, paused_at),
+               began = (SELECT began FROM duly_schedules WHERE id = :old_id)
            WHERE id = :id""",
-        **as_dict(old) | {"id": new.id},
+        **as_dict(old) | {"id": new.id, "old_id": old.id},
     )
+    tx.run("UPDATE duly_covered SET schedule_id = :new WHERE schedule_id = :old", new=new.id, old=old.id)
     names = {"old": old.name, "new": new.name, "schedule": new.id}
     ids = [
         run_id
@@ -71,7 +75,7 @@ def _move(tx: Transaction, old: ScheduleRow, new: ScheduleRow) -> None:
         )
     ]
     update = "UPDATE duly_runs SET job = :new, name = :new, schedule_id = :schedule"
-    tx.run(f"{update} WHERE app = :app AND job = :old AND indexed_state = 'waiting_turn'", **names)
+    tx.run(f"{update} WHERE app = :app AND job = :old AND {_BEHIND_A_GATE}", **names)
     for batch in batches(ids):
         tx.run(f"{update} WHERE id IN :ids", ids=batch, **names)
 
@@ -79,7 +83,7 @@ def _move(tx: Transaction, old: ScheduleRow, new: ScheduleRow) -> None:
 def _cancel_waiting(tx: Transaction, job: str) -> int:
     cancelled = 0
     for run in read_runs(tx, [run_id for (run_id,) in tx.run(_WAITING, job=job)]).values():
-        if run.state in (State.QUEUED, State.WAITING_TURN) and writer.lock_in_state(tx, run):
+        if run.state in WAITING and writer.lock_in_state(tx, run):
             requests.cancel(tx, run.id)
             cancelled += 1
     return cancelled

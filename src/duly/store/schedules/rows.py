@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from itertools import starmap
 
 from duly import policy
-from duly.schedule import Schedule
-from duly.store.declared import Declared
 from duly.errors import DamagedRow
 from duly.periods import Backlog, Blocked, Position, merged
+from duly.schedule import Schedule
 from duly.store.backends.transaction import Lock, Transaction, to_json
+from duly.store.declared import Declared
 from duly.values import Value, fields_of
 
 _NO_TICKS = Schedule("disabled")

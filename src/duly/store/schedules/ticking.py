@@ -213,7 +213,9 @@ class _Batch:
         ]
         ids = writer.add_scheduled(tx, self._runs)
         if self._waiters:
-            notes.about_runs(tx, [i for i, run in zip(ids, self._runs, strict=True) if run.state is State.WAITING_JOBS])
+            notes.about_runs(
+                tx, [i for i, run in zip(ids, self._runs, strict=True) if run.state is State.WAITING_JOBS]
+            )
             notes.about_jobs(tx, self._to_tell)
         updates = [
             update if new_holder is None else replace(update, turn_run_id=ids[new_holder])

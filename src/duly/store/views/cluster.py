@@ -8,9 +8,9 @@ from duly.periods import instant
 from duly.records import ProcessInfo
 from duly.store.backends.transaction import Transaction, batches
 from duly.store.conditions import read_conditions
-from duly.store.lifecycle.gates.limits import Usage
 from duly.store.declared import Jobs
 from duly.store.lifecycle import reasons
+from duly.store.lifecycle.gates.limits import Usage
 from duly.store.lifecycle.reasons import Awaited, Claim, Cluster, Server
 from duly.store.schedules.rows import Name
 from duly.values import replace

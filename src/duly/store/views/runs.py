@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from duly import records
 from duly.errors import NotFound
-from duly.store.lifecycle import live
 from duly.records import RECENT, Run
 from duly.store.backends.transaction import Transaction
+from duly.store.lifecycle import live
 from duly.store.lifecycle.reasons import Awaited, Cluster, why_waiting
 from duly.store.lifecycle.rows import RunId, follow_merges, read_runs, to_run
 from duly.store.lifecycle.states import CLAIMED, PUBLIC, WAITING, State, public
@@ -32,7 +32,9 @@ def runs_by_id(
     awaited = _awaited(tx, [RunId(row.id) for row in rows if row.state == State.WAITING_RUNS])
     written = live.read(tx, [row.id for row in rows if row.state in CLAIMED])
     return {
-        row.id: to_run(row, cluster and why_waiting(row, cluster, awaited.get(row.id)), written.get((row.id, row.token)))
+        row.id: to_run(
+            row, cluster and why_waiting(row, cluster, awaited.get(row.id)), written.get((row.id, row.token))
+        )
         for row in rows
     }
 
@@ -53,7 +55,9 @@ def _awaited(tx: Transaction, waiters: list[RunId]) -> dict[int, Awaited]:
     """For each, one run that it waits for: one with a problem, if there is any."""
     select = "SELECT run_id, awaited_id, problem_id FROM duly_waits WHERE run_id = :id"
     found = tx.select_each(f"{select} ORDER BY awaited_id LIMIT 1", waiters)
-    found += tx.select_each(f"{select} AND problem_id IS NOT NULL ORDER BY problem_is_cancelled LIMIT 1", waiters)
+    found += tx.select_each(
+        f"{select} AND problem_id IS NOT NULL ORDER BY problem_is_cancelled LIMIT 1", waiters
+    )
     return {run_id: Awaited(*rest) for run_id, *rest in found}
 
 

@@ -29,7 +29,7 @@ def hold_claim(tx: Transaction, parent: Parent) -> None:
     if not found:
         raise LeaseLost(f"this attempt at run {parent.run_id} has ended, so it can have no more children")
     if found[0][0] == State.COMPLETED:
-        notes.about_runs(tx, [parent.run_id])
+        notes.about_runs(tx, [parent.run_id or 0])
 
 
 def start_or_delete(tx: Transaction, parent_ids: Collection[int]) -> None:

@@ -78,7 +78,9 @@ def _repoint_waits(tx: Transaction, kept: int, others: list[int]) -> bool:
 def require_newest(tx: Transaction, run: RunRow, key: str) -> None:
     """For a retry, which must not put older arguments after newer ones."""
     last = _last_let_go(tx, run.job, key)
-    is_replaced = (last is None or last.id != run.id) if run.started else last is not None and last.id > run.id
+    is_replaced = (
+        (last is None or last.id != run.id) if run.started else last is not None and last.id > run.id
+    )
     if is_replaced:
         raise ConfigError(
             f"a newer call with the same `debounce` key has replaced run {run.id}, so it cannot be retried"

@@ -23,9 +23,18 @@ def after_attempts(tx: Transaction, written: Sequence[tuple[Result, End | Requeu
         _after_scheduled(tx, scheduled, parents)
     if special := [(r.run, c) for r, c in written if r.options.limits or r.run.buckets or r.run.debounce_key]:
         notes.about_runs(tx, [run.id for run, _ in special if run.debounce_key])
-        due_times = [(run, None) for run, _ in special], [(run, c.due) for run, c in special if type(c) is Requeue]
+        due_times = (
+            [(run, None) for run, _ in special],
+            [(run, c.due) for run, c in special if type(c) is Requeue],
+        )
         notes.about_buckets(
-            tx, [(bucket, due) for each in due_times for run, due in each for bucket in split_buckets(run.buckets)]
+            tx,
+            [
+                (bucket, due)
+                for each in due_times
+                for run, due in each
+                for bucket in split_buckets(run.buckets)
+            ],
         )
         tx.notify(Topic.QUEUE)  # A slot of a limit is free.
 
@@ -33,10 +42,14 @@ def after_attempts(tx: Transaction, written: Sequence[tuple[Result, End | Requeu
 def _after_scheduled(tx: Transaction, ended: Sequence[tuple[RunRow, End]], parents: set[int]) -> None:
     turns.after_ends(tx, [run for run, _ in ended])
     done = [run for run, end in ended if end.state is State.SUCCEEDED and run.id not in parents]
-    coverage.add(tx, [Covered(run.schedule_id or 0, run.since, run.tick_at) for run in done if run.covers_ticks])
+    coverage.add(
+        tx, [Covered(run.schedule_id or 0, run.since, run.tick_at) for run in done if run.covers_ticks]
+    )
     if of_jobs := [run for run, _ in ended if run.name == run.job]:
         conditions = read_conditions(tx)
-        notes.about_runs(tx, [run.id for run in of_jobs if conditions.jobs and conditions.waiters_of(run.job)])
+        notes.about_runs(
+            tx, [run.id for run in of_jobs if conditions.jobs and conditions.waiters_of(run.job)]
+        )
 
 
 def after_action(tx: Transaction, run: RunRow) -> None:

@@ -227,7 +227,7 @@ def let_in(tx: Transaction, conditions: Conditions, buckets: Collection[str]) ->
         return notes.about_buckets(tx, [(bucket, tx.now + notes.SOON) for bucket in buckets])
     usage = Usage(tx, conditions, {*limits.values()})
     usage.read_rates(limits)
-    queued = dict(
+    queued: dict[str, int] = dict(
         tx.select_each(
             "SELECT :bucket, COUNT(*) FROM duly_queue WHERE app = :app AND bucket = :bucket LIMIT 1",
             [*map(_Bucket, limits)],
@@ -262,7 +262,9 @@ def after_change(tx: Transaction, old: Conditions, new: Conditions) -> None:
     """New limits apply to the runs that already wait."""
     for job, before in old.jobs.items():
         if {*map(bucket_prefix, before.keyed_limits)} - {*map(bucket_prefix, new.of(job).keyed_limits)}:
-            select = "SELECT id FROM duly_runs WHERE app = :app AND job = :job AND indexed_state = 'waiting_limit'"
+            select = (
+                "SELECT id FROM duly_runs WHERE app = :app AND job = :job AND indexed_state = 'waiting_limit'"
+            )
             writer.queue(tx, [i for (i,) in tx.lock(select, Lock.SKIP, job=job)], forget_buckets=True)
     lines = tx.run(
         """SELECT DISTINCT bucket FROM duly_runs

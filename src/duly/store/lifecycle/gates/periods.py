@@ -66,7 +66,9 @@ def _waits_for(tx: Transaction, jobs: Jobs, job: str, periods: Collection[Span])
     try:
         schedule = schedule_of(rows[0], declared)
         key = rows[0].spec, frozenset(periods)
-        needed = ask(key, lambda: {period: (_first_needed(schedule, period), period[1]) for period in periods})
+        needed = ask(
+            key, lambda: {period: (_first_needed(schedule, period), period[1]) for period in periods}
+        )
         found = coverage.read(tx, rows[0], min(start for start, _ in needed.values()))
         why = partial(_why_not_covered, job, schedule, found)
         return ask((key, repr(found)), lambda: {period: why(needed[period]) for period in periods})
@@ -99,29 +101,41 @@ def look_at(tx: Transaction, conditions: Conditions, jobs: Jobs, runs: Iterable[
     writer.set_gate(tx, [run.id for run in to_turn], State.WAITING_TURN)
     changed = [*to_turn, *(run for run, change in still if change.state != run.state)]
     turns.wake_schedules(tx, [run.schedule_id for run in changed if run.takes_turn and run.schedule_id])
-    notes.about_jobs(tx, [waiter for job in {run.job for run in changed} for waiter in conditions.waiters_of(job)])
+    notes.about_jobs(
+        tx, [waiter for job in {run.job for run in changed} for waiter in conditions.waiters_of(job)]
+    )
     notes.about_runs(tx, unsure, tx.now + 5)
 
 
-def tell_waiters(tx: Transaction, conditions: Conditions, runs: Mapping[int, RunRow], verdicts: Verdicts) -> None:
+def tell_waiters(
+    tx: Transaction, conditions: Conditions, runs: Mapping[int, RunRow], verdicts: Verdicts
+) -> None:
     """Something has happened to these runs, whose periods other jobs may be waiting for."""
     done = [run for run in verdicts.done if run.covers_ticks]
     coverage.add(tx, [Covered(run.schedule_id or 0, run.since, run.tick_at) for run in done])
-    done_ids, concerned = {run.id for run in done}, dict[tuple[str, Sequence[State]], Span]()
-    for run in runs.values():
-        if run.covers_ticks and run.name == run.job and run.state not in _WAITING:
-            if run.id in verdicts.problems:  # It is in the way of later periods too.
-                states, span = _WAITING[:1], (-math.inf, run.tick_at)
-            else:
-                states, span = _WAITING if run.id in done_ids else _WAITING[1:], (run.since, run.tick_at)
-            since, at = concerned.get((run.job, states), span)
-            concerned[run.job, states] = min(since, span[0]), max(at, span[1])
-    for (job, states), span in concerned.items():
+    done_ids = {run.id for run in done}
+    for job in {run.job for run in runs.values() if run.covers_ticks}:
+        own = [
+            run for run in runs.values() if run.covers_ticks and run.name == job and run.state not in _WAITING
+        ]
+        stuck = [run for run in own if run.id in verdicts.problems]
         for waiter in conditions.waiters_of(job):
-            look_again(tx, waiter, states, span if State.WAITING_GAP in states else None)
+            if stuck:
+                look_again(tx, waiter, [State.WAITING_JOBS])
+            elif span := _span_of(run for run in own if run.id in done_ids):
+                look_again(tx, waiter, [State.WAITING_JOBS], span)
+            if span := _span_of(run for run in own if run.id not in verdicts.problems):  # It may mend a gap.
+                look_again(tx, waiter, [State.WAITING_GAP], span)
 
 
-def look_again(tx: Transaction, job: str, states: Sequence[State] = _WAITING, span: Span | None = None) -> None:
+def _span_of(runs: Iterable[RunRow]) -> Span | None:
+    times = [time for run in runs for time in (run.since, run.tick_at)]
+    return (min(times), max(times)) if times else None
+
+
+def look_again(
+    tx: Transaction, job: str, states: Sequence[State] = _WAITING, span: Span | None = None
+) -> None:
     """At the waiting runs of a job: all of them, or those that wait for a part of `span`."""
     since, at = span or (0.0, 0.0)
     for state in states:

@@ -75,7 +75,8 @@ def give(tx: Transaction, run_ids: list[int]) -> None:
     if ids := writer.lock_waiting(tx, run_ids, State.WAITING_TURN):
         conditions = read_conditions(tx)
         found = tx.run(
-            "SELECT id, job FROM duly_runs WHERE id IN :ids AND origin <> 'trigger' AND skips_wait IS NULL", ids=ids
+            "SELECT id, job FROM duly_runs WHERE id IN :ids AND origin <> 'trigger' AND skips_wait IS NULL",
+            ids=ids,
         )
         waiters = [run_id for run_id, job in found if conditions.of(job).after]
         writer.set_gate(tx, waiters, State.WAITING_JOBS)

@@ -31,7 +31,7 @@ class Verdicts(NamedTuple):
 
 def unfinished_of(tx: Transaction, ids: Sequence[int], parent_id: int | None) -> list[int]:
     """Check the runs that a new one is to come after. Gives those that are not done yet."""
-    states, missing = {}, set(ids)
+    states, missing = dict[int, State](), set(ids)
     while missing:
         for batch in batches(missing):
             found = tx.lock("SELECT id, app, state FROM duly_runs WHERE id IN :ids", Lock.KEEP, ids=batch)
@@ -104,7 +104,9 @@ def look_at(tx: Transaction, runs: Mapping[int, RunRow], gone: Collection[int]) 
     problems |= {r.id: Problem(r.id, _ENDED_BADLY[r.state]) for r in runs.values() if r.state in _ENDED_BADLY}
     problems |= {run_id: Problem(run_id, True) for run_id in gone}
     done = [run for run in free if run.state == State.SUCCEEDED]
-    told = tx.run("DELETE FROM duly_waits WHERE awaited_id IN :ids RETURNING run_id", ids=[r.id for r in done])
+    told = tx.run(
+        "DELETE FROM duly_waits WHERE awaited_id IN :ids RETURNING run_id", ids=[r.id for r in done]
+    )
     others = {*runs, *gone} - {run.id for run in done}
     notes.about_runs(tx, [*(run_id for (run_id,) in told), *_write_problems(tx, others, problems)])
     return Verdicts(done, problems)
