@@ -1,4 +1,4 @@
-"""Graphile Worker, the fastest PostgreSQL queue that we know. It needs Node.js, and is left out without it."""
+"""Graphile Worker, the fastest PostgreSQL queue that we know. It is left out where Node.js is absent."""
 
 import json
 import os

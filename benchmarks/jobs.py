@@ -158,7 +158,8 @@ async def idle_transactions(url: str) -> dict:
 def migration(url: str, n: int) -> dict:
     """Of the database that 0.1.0 left, with `n` copies of one of its runs."""
     restore(FOLDER / "0.1.0", url)
-    columns = "app, job, name, origin, state, lane, priority, created, due, tick_at, since, ticks, schedule_id, finished"
+    columns = """app, job, name, origin, state, lane, priority, created, due, tick_at, since, ticks,
+                 schedule_id, finished"""
     sql(
         url,
         f"""WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {n})

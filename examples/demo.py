@@ -5,11 +5,13 @@ in duly.db in the working directory.
 """
 
 import asyncio
+import logging
 import random
 
-from duly import App, Retry, Tick
+from duly import App, Limit, Retry, Tick
 
 app = App("shop", grace=2)
+log = logging.getLogger("shop")
 
 
 @app.local("@every 3s", description="Keeps this process's prices fresh.")
@@ -26,15 +28,37 @@ def take_payments(tick: Tick) -> None:
 
 
 @app.job("@every 10s", retry=Retry(attempts=2, delay=2), description="Flaky: the warehouse often hangs up.")
-async def sync_stock() -> None:
+async def sync_stock(tick: Tick) -> None:
     await asyncio.sleep(random.uniform(0.1, 0.8))
-    if random.random() < 0.4:
+    if tick.at.second in (10, 40) or random.random() < 0.2:
         raise ConnectionError("the warehouse hung up")
 
 
 @app.job("@every 20s", description="Slow: it can outlast its interval.")
-async def rebuild_search() -> None:
-    await asyncio.sleep(random.uniform(8, 28))
+async def rebuild_search(tick: Tick) -> None:
+    shards = random.randint(8, 28)
+    for shard in range(1, shards + 1):
+        await asyncio.sleep(1)
+        log.info("rebuilt shard %d", shard)
+        tick.progress(shard, shards, "shards")
+
+
+@app.job("*/30 * * * * *", after=[take_payments], description="Waits for its half minute of payments.")
+def close_books(tick: Tick) -> None:
+    send_receipt.using(parent=tick).enqueue_many({"customer": customer} for customer in range(1, 7))
+
+
+@app.job(
+    limit=Limit("mail", slots=2, rate="1/s"), keep_result=True, description="One child for each customer."
+)
+async def send_receipt(customer: int) -> str:
+    await asyncio.sleep(random.uniform(0.5, 2))
+    return f"sent to customer {customer}"
+
+
+@app.job(after=[close_books], description="Starts when every receipt has been sent.")
+def tell_accountant(tick: Tick) -> None:
+    log.info("the books are closed up to %s", tick.at)
 
 
 @app.job("CRON_TZ=Europe/Paris 0 2 1 * *", description="Bills the month that has just ended.")

@@ -249,7 +249,7 @@ def coming_spans(schedule: Schedule, position: Position) -> list[Span]:
 
 
 def gap_periods(schedule: Schedule, gap: Span, start: float) -> Iterator[Period]:
-    """For the gap's ticks after `start`. Its end may be a tick of an earlier definition, which gets one too."""
+    """For the gap's ticks after `start`. If its end is a tick of an earlier definition, that gets one too."""
     since = last_tick_in(schedule, gap[0], start) or gap[0]
     for period in past_periods(schedule, since, gap[1]):
         yield period._replace(since=since)

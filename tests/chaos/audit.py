@@ -3,9 +3,10 @@
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from duly import DatabaseError
+from tests.chaos.worker import CHILDREN, SLOTS
 from tests.support.databases import sql
 
 
@@ -16,18 +17,21 @@ class Call:
     since: float
     at: float
     key: str
+    detail: int | None
     began: float
     ended: float | None = None  # None if its process was killed
+    returned: bool = False
 
 
 def calls_from(reports):
     calls, unfinished = [], {}
-    for event, when, pid, name, since, at, key, identity in reports:
+    for event, when, pid, name, since, at, key, detail, identity in reports:
         if event == "start":
-            unfinished[pid, identity] = call = Call(pid, name, since, at, key, when)
+            unfinished[pid, identity] = call = Call(pid, name, since, at, key, detail, when)
             calls.append(call)
         else:
-            unfinished.pop((pid, identity)).ended = when
+            call = unfinished.pop((pid, identity))
+            call.ended, call.returned = when, event == "return"
     return calls
 
 
@@ -63,7 +67,7 @@ def audit(url, calls, every_second, first, last, freezes):
     """Gives the broken promises. Each of `every_second` had a tick in each second from `first` to `last`."""
     by_name = defaultdict(list)
     for call in calls:
-        if call.since < call.at:
+        if call.since < call.at and call.name != "invoice":
             by_name[call.name].append(call)
     for name in every_second:
         if lost := set(range(first, last + 1)) - {call.at for call in by_name[name]}:
@@ -74,7 +78,9 @@ def audit(url, calls, every_second, first, last, freezes):
             yield f"untiled: {name}"
         # A frozen process cannot be stopped from finishing its call when it wakes.
         awake = [call for call in made if not any(freeze.covers(call) for freeze in freezes)]
-        for earlier, later in pairwise(sorted(awake, key=lambda call: call.began)):
+        for earlier, later in pairwise(
+            sorted(awake, key=lambda call: call.began) if name != "invoice_all" else []
+        ):
             if earlier.ended is not None and later.began < earlier.ended:
                 yield f"overlap: {earlier.key} and {later.key}"
     twice = "SELECT name, tick_at FROM duly_runs WHERE origin = 'tick' GROUP BY 1, 2 HAVING COUNT(*) > 1"
@@ -90,3 +96,41 @@ def audit(url, calls, every_second, first, last, freezes):
             WHERE tick_at <= {last} AND state <> 'succeeded' AND job <> 'poison'""",
     ):
         yield f"unfinished: a run of {name} is {state}"
+
+
+def most_at_once(calls):
+    events = sorted([(call.began, 1) for call in calls] + [(call.ended, -1) for call in calls])
+    return max(accumulate(change for _, change in events), default=0)
+
+
+def audit_pipeline(url, calls, first, last, freezes, last_version):
+    """Limits, children, waiters and debounced calls."""
+    awake = [call for call in calls if call.ended and not any(freeze.covers(call) for freeze in freezes)]
+    invoices = [call for call in awake if call.name == "invoice"]
+    if (most := most_at_once(invoices)) > SLOTS:
+        yield f"over the limit: {most} invoices at once"
+    for customer in range(CHILDREN):
+        if most_at_once([call for call in invoices if call.detail == customer]) > 1:
+            yield f"over the limit: two invoices at once for customer {customer}"
+    families = (
+        f"SELECT tick_at, COUNT(*) FROM duly_runs WHERE job = 'invoice' AND tick_at <= {last} GROUP BY 1"
+    )
+    if wrong := [at for at, count in sql(url, families) if count != CHILDREN]:
+        yield f"children lost or doubled: at {wrong[:5]}"
+
+    done = defaultdict(dict)  # by tick and customer, when it first succeeded
+    for call in sorted(calls, key=lambda call: call.began):
+        if call.name == "invoice" and call.returned:
+            done[call.at].setdefault(call.detail, call.ended)
+    summaries = [call for call in calls if call.name == "summary"]
+    for call in summaries:
+        if sum(ended <= call.began for ended in done[call.at].values()) < CHILDREN:
+            yield f"too early: {call.key} started before its invoices were done"
+    if stranded := set(range(first, last + 1)) - {call.at for call in summaries}:
+        yield f"stranded: summary never ran for {len(stranded)} ticks, from {min(stranded)}"
+
+    versions = [call.detail for call in sorted(awake, key=lambda call: call.began) if call.name == "reindex"]
+    if versions != sorted(versions) or most_at_once([call for call in awake if call.name == "reindex"]) > 1:
+        yield f"overtaken: the debounced versions ran as {versions}"
+    if not any(call.name == "reindex" and call.returned and call.detail == last_version for call in calls):
+        yield "lost: the last debounced call was not served"

@@ -1,6 +1,7 @@
 """Real processes and real faults. For the long run: `python -m tests.chaos.harness sqlite|postgres`."""
 
 import json
+import math
 import random
 import signal
 import subprocess
@@ -10,13 +11,13 @@ import time
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from itertools import cycle, islice
+from itertools import count, cycle, islice
 from pathlib import Path
 from threading import Thread
 
 import psutil
 
-from tests.chaos.audit import Liveness, audit, calls_from
+from tests.chaos.audit import Liveness, audit, audit_pipeline, calls_from
 from tests.chaos.proxy import Proxy
 from tests.chaos.worker import LEASE, build
 from tests.support.databases import connect, sql
@@ -233,14 +234,17 @@ class Chaos(ExitStack):
 
         plan = list(islice(cycle(self.faults()), len(self.faults()) if faults is None else faults))
         self.random.shuffle(plan)
+        debounced, versions = client.reindex.using(debounce="index", delay=0.2), count()
         for fault in plan:
             time.sleep(self.random.uniform(0.2, 1))
             client.ledger.enqueue()
+            debounced.enqueue_many({"version": next(versions)} for _ in range(3))
             self.log.write(f"--- {fault.__name__}\n".encode())
             fault()
             liveness.look()
+        debounced.enqueue(version=(last_version := next(versions)))
         time.sleep(max(0, first + max(3, runs / schedules) - time.time()))
-        last = int(time.time())
+        last = math.ceil(time.time())
         behind = f"""SELECT 1 FROM duly_schedules WHERE spec = '* * * * * *' AND cursor_at < {last}
                      UNION ALL SELECT 1 FROM duly_runs WHERE state <> 'succeeded' AND tick_at <= {last}
                      AND job <> 'poison'"""
@@ -256,6 +260,7 @@ class Chaos(ExitStack):
             *self.complaints,
             *liveness.problems,
             *audit(self.url, calls, names, first, last, self.freezes),
+            *audit_pipeline(self.url, calls, first, last, self.freezes, last_version),
         ]
         [(enqueued, taken_over)] = sql(
             self.url, "SELECT COUNT(*), COUNT(CASE WHEN log LIKE '%its lease%' THEN 1 END) FROM duly_runs"

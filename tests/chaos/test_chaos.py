@@ -18,6 +18,8 @@ def test_the_promises_hold_through_every_kind_of_fault(kind, tmp_path):
         ("lose", {"lost"}),
         ("double", {"enqueued twice"}),
         ("overlap", {"overlap"}),
+        ("unlimited", {"over the limit"}),
+        ("impatient", {"too early"}),
         ("strand", {"unfinished"}),
         ("incomplete", {"not exactly once"}),
     ],

@@ -14,16 +14,20 @@ from types import SimpleNamespace
 
 import psycopg
 
-from duly import App, Retry
+from duly import App, Limit, Retry
 from duly.errors import DatabaseUnavailable
 from duly.runtime.jobs.receipt import StoredReceipt
 from duly.store.backends.sqlite.database import SQLite
 from duly.store.lifecycle import writer
+from duly.store.lifecycle.gates import waits
+from duly.store.lifecycle.gates.limits import Usage
 from duly.store.lifecycle.states import State
 from duly.values import replace
 from tests.support.databases import connect
 
 LEASE = 2
+SLOTS = 3
+CHILDREN = 4
 # The schedule of `deployed` in each release.
 RELEASES = {1: "*/2 * * * * *", 2: "1/2 * * * * *"}
 _calls = count()
@@ -50,8 +54,8 @@ class UnreliableLog(logging.StreamHandler):
 
 
 @contextmanager
-def reported(tick):
-    fields = (tick.name, tick.since.timestamp(), tick.at.timestamp(), tick.key, next(_calls))
+def reported(tick, detail=None):
+    fields = (tick.name, tick.since.timestamp(), tick.at.timestamp(), tick.key, detail, next(_calls))
 
     def report(event):
         os.write(1, json.dumps([event, time.monotonic(), os.getpid(), *fields]).encode() + b"\n")
@@ -108,6 +112,29 @@ def build(url, release=1, wired_url=None):
     async def poison():
         os.kill(os.getpid(), signal.SIGKILL)
 
+    @app.job(limit=[Limit("customer", slots=1, by="customer"), Limit("api", slots=SLOTS)], **stubborn)
+    async def invoice(tick, customer):
+        with reported(tick, customer):
+            await asyncio.sleep(0.02)
+            misbehave(0.02)
+
+    @app.job("* * * * * *", missed="all", overlap="allow", **stubborn)
+    async def invoice_all(tick):
+        with reported(tick):
+            await invoice.using(parent=tick).aenqueue_many({"customer": n} for n in range(CHILDREN))
+            misbehave(0.1)
+
+    @app.job(after=[invoice_all], missed="all", **stubborn)
+    async def summary(tick):
+        with reported(tick):
+            pass
+
+    @app.job(**stubborn)
+    async def reindex(tick, version):
+        with reported(tick, version):
+            await asyncio.sleep(0.3)
+            misbehave(0.1)
+
     @app.on_run
     def unreliable_hook(run):
         misbehave(0.01)
@@ -122,7 +149,9 @@ def build(url, release=1, wired_url=None):
         with reported(tick):
             pass
 
-    return SimpleNamespace(app=app, light=light, ledger=ledger, hurried=ledger_in_a_hurry, poison=poison)
+    return SimpleNamespace(
+        app=app, light=light, ledger=ledger, hurried=ledger_in_a_hurry, poison=poison, reindex=reindex
+    )
 
 
 def lose_sqlite_replies_on_signal():
@@ -154,6 +183,10 @@ def sabotage(how):
         writer.add_scheduled = lambda tx, runs: [0] * len(add(tx, runs))
     elif how == "incomplete":
         StoredReceipt.complete = lambda *_: None
+    elif how == "unlimited":
+        Usage.room = lambda *_: 1000
+    elif how == "impatient":
+        waits.with_waits = lambda *_: set()
     elif how == "strand":
         writer.add_scheduled = add_changed(job="undeclared")
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import time
 from datetime import date
 from threading import Event
@@ -11,6 +12,7 @@ import pytest
 
 from duly import App, ConfigError, GiveUp, NotFound, Retry, RunFailed
 from duly.records import Progress
+from duly.runtime.calling.notes import Transcript, added_to
 from duly.testing import Simulation
 from tests.support.databases import sql
 from tests.support.links import Link
@@ -220,3 +222,15 @@ def test_bad_progress_is_refused(arguments):
         job.enqueue()
         sim.advance(1)
         assert "ConfigError" in sim.runs()[0].error
+
+
+@pytest.mark.parametrize("step", [1, 700, 1500])
+def test_a_follower_is_shown_each_line_once_unless_it_was_cut(step):
+    transcript, seen, shown = Transcript(), "", ""
+    for number in range(6000):
+        transcript.add(f"line {number}\n")
+        if number % step == 0 or number == 5999:
+            shown, seen = shown + added_to(seen, transcript.text()), transcript.text()
+    numbers = [int(number) for number in re.findall(r"(?m)^line (\d+)\n(?!\[)", shown)]
+    assert numbers == sorted(set(numbers)) and numbers[-1] == 5999
+    assert len(numbers) == 6000 or (step == 1500 and "characters cut" in shown)

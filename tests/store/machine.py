@@ -1,24 +1,27 @@
 """Drives the store as workers and operators would, one random transaction at a time."""
 
+import json
 from collections import Counter
 from contextlib import suppress
 from functools import partial
 from itertools import count
 from random import Random
 
-from duly import ConfigError, LeaseLost, NotFound, Retry, Schedule, policy
+from duly import ConfigError, LeaseLost, Limit, NotFound, Retry, Schedule, policy
 from duly.outcomes import Ending, Failure, Outcome
 from duly.runtime.calling.handler import Handler
 from duly.runtime.jobs.sharing import Capacity, Survey
 from duly.store import processes, pruning
 from duly.store.backends.database import Mode, Settings
 from duly.store.backends.urls import open_database, read_url
-from duly.store.lifecycle import requests, writer
+from duly.store.conditions import JobConditions, read_conditions
+from duly.store.lifecycle import notes, requests, writer
 from duly.store.lifecycle.decide import Result
+from duly.store.lifecycle.gates import keeper, limits
 from duly.store.lifecycle.recording import record
-from duly.store.lifecycle.rows import read_runs
+from duly.store.lifecycle.rows import join_buckets, read_runs
 from duly.store.lifecycle.states import CLAIMED
-from duly.store.lifecycle.writer import Payload, Request
+from duly.store.lifecycle.writer import Parent, Payload, Request
 from duly.store.processes import Member
 from duly.store.schedules import actions, defining, electing
 from duly.store.schedules.ticking import tick_due
@@ -26,12 +29,16 @@ from duly.store.schedules.ticking import tick_due
 START = 1_800_000_000.0
 LEASE = 30
 ATTEMPTS = 3
+SHARED = Limit("shared", slots=3)
+KEYED = Limit("keyed", slots=1, rate="1/2s", by="key")
 OPTIONS = {
     "wait": {},
     "every": {"missed": "all"},
     "skip": {"overlap": "skip"},
     "allow": {"overlap": "allow", "missed": "all"},
     "prompt": {"max_delay": 12, "jitter": 5, "missed": "all"},
+    "follower": {"after": ["every", "skip"], "limit": SHARED},
+    "keyed": {"limit": [KEYED, SHARED]},
 }
 STORED = ["wait/a", "every/a", "skip/a"]
 ENDINGS = [Ending.SUCCEEDED] * 4 + [Ending.FAILED] * 2 + [Ending.HANDED_BACK, Ending.NOT_STARTED]
@@ -40,7 +47,7 @@ ENDINGS = [Ending.SUCCEEDED] * 4 + [Ending.FAILED] * 2 + [Ending.HANDED_BACK, En
 def release(seconds):
     given = {name: {"name": name, "retry": Retry(ATTEMPTS), **options} for name, options in OPTIONS.items()}
     schedule = Schedule(f"@every {seconds}s")
-    return {name: Handler("test", "job", lambda: None, schedule, given[name]) for name in given}
+    return {name: Handler("test", "job", lambda key=0, call=0: None, schedule, given[name]) for name in given}
 
 
 class Machine:
@@ -55,6 +62,12 @@ class Machine:
         self.tokens = count(1)
         self.rows = {}  # the runs as last read
         self.history = {}  # the same, with those that have been pruned
+        self.awaited = {}  # by run, the ids that it was enqueued `after`
+        self.children = {}  # to the claim that enqueued each
+        self.calls = []  # the ids of the debounced calls
+        self.merged = {}
+        self.last_call_started = 0
+        self.retried = set()
         self.removals = {name: [] for name in STORED}  # when each was unscheduled
 
     def do(self, work, **arguments):
@@ -100,10 +113,13 @@ class Machine:
     def claim(self):
         def work(tx):
             takes = Survey(tx.lane_heads(), tx.now, {}, bool).share(Capacity(free, {}, {}, 0))
-            return writer.claim(tx, takes, member.id, next(self.tokens)) if takes else []
+            return limits.claim(tx, read_conditions(tx), takes, member.id, next(self.tokens)).runs
 
         member, free = self.someone(), self.random.randint(1, 8)
         self.claims += self.do(work)
+
+    def open_gates(self):
+        self.do(keeper.open_gates, jobs=self.members[self.someone()])
 
     def is_current(self, run):
         stored = self.rows.get(run.id)
@@ -124,7 +140,12 @@ class Machine:
     def complete(self):
         for run in self.random.sample(self.claims, min(1, len(self.claims))):
             with suppress(LeaseLost):
-                self.do(writer.complete, run_id=run.id, token=run.token)
+                self.do(
+                    lambda tx, run=run: (
+                        writer.complete(tx, run.id, run.token),
+                        notes.about_runs(tx, [run.id]),
+                    )
+                )
                 assert self.is_current(run)
                 self.completions[run.id] += self.rows[run.id].state != "completed"
 
@@ -174,11 +195,38 @@ class Machine:
         request = Request(self.random.choice(list(self.jobs)), "default", 0, unique="u")
         self.do(requests.enqueue, request=request, payloads=[Payload(None)])
 
+    def enqueue_keyed(self, count=1, call=0, **options):
+        payloads = []
+        for _ in range(count):
+            kwargs = {"key": self.random.randrange(3), "call": call}
+            buckets = JobConditions.declared_by(self.jobs["keyed"]).buckets(kwargs)
+            payloads.append(Payload(json.dumps(kwargs), None, None, buckets[0], join_buckets(buckets)))
+        request = Request("keyed", "default", 0, **options)
+        return self.do(requests.enqueue, request=request, payloads=payloads) or []
+
+    def enqueue_waiter(self, **options):
+        after = tuple(self.random.sample(list(self.rows)[-12:], min(2, len(self.rows))))
+        ids = self.enqueue_keyed(after=after, **options)
+        self.awaited |= dict.fromkeys(ids, after)
+        return ids
+
+    def enqueue_children(self):
+        for run in self.random.sample(self.claims, min(1, len(self.claims))):
+            parent = Parent(run.id, run.token, run.tick_at, run.since, run.ticks, "UTC")
+            enqueue = self.random.choice([partial(self.enqueue_keyed, 2), self.enqueue_waiter])
+            with suppress(LeaseLost):
+                self.children |= dict.fromkeys(enqueue(parent=parent), (run.id, run.token))
+                assert self.is_current(run)
+
+    def debounce(self):
+        self.calls += self.enqueue_keyed(call=len(self.calls) + 1, debounce="key", delay=5)
+
     def some_run(self):
         return self.random.choice([run.id for run in self.rows.values() if run.state != "succeeded"] or [0])
 
     def retry(self):
-        self.do(requests.retry, run_id=self.some_run())
+        self.retried.add(run_id := self.some_run())
+        self.do(requests.retry, run_id=run_id)
 
     def cancel(self):
         self.do(requests.cancel, run_id=self.some_run())

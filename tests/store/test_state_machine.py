@@ -10,33 +10,84 @@ import pytest
 from duly.outcomes import Ending
 from duly.periods import without
 from duly.store import pruning
-from duly.store.lifecycle.states import CLAIMED, NEXT, State
+from duly.store.lifecycle import requests
+from duly.store.lifecycle.rows import read_kwargs
+from duly.store.lifecycle.states import CLAIMED, NEXT, WAITING, State
 from duly.store.schedules import actions
-from tests.store.machine import ATTEMPTS, STORED, Machine
+from tests.store.machine import ATTEMPTS, KEYED, OPTIONS, SHARED, STORED, Machine
 
+USUAL_SEEDS = 3
 WORKERS = {"join": 1, "die": 1, "pass_time": 4, "tick": 7, "claim": 9, "finish": 30, "complete": 3}
-WORKERS |= {"take_over": 2, "prune": 1}
+WORKERS |= {"take_over": 2, "prune": 1, "open_gates": 8, "enqueue_children": 3}
 USERS = {"trigger": 0.5, "pause": 1, "resume": 3, "backfill": 1.5, "store": 1, "unstore": 0.3, "enqueue": 1}
-USERS |= {"retry": 1, "cancel": 1}
-UNFINISHED = {State.WAITING_TURN, State.QUEUED, *CLAIMED}
+USERS |= {"retry": 1, "cancel": 1, "enqueue_keyed": 1, "enqueue_waiter": 1, "debounce": 1.5}
+UNFINISHED = WAITING | CLAIMED
+WITH_TURN = {State.QUEUED, State.WAITING_JOBS, State.WAITING_LIMIT, *CLAIMED}
 
 
 def check_runs(machine, before):
     rows = machine.rows.values()
     for old in before.values():
         if new := machine.rows.get(old.id):
-            assert new.state in {old.state, *NEXT[old.state]}
-        else:
+            assert new.state in {old.state, *NEXT[old.state]} or {old.state, new.state} <= WAITING
+        elif not (old.debounce_key or old.parent_id):
             assert old.state in (State.SUCCEEDED, State.CANCELLED, State.MISSED), "it must not be pruned"
     assert all(row.attempt - row.attempts_before_retry <= ATTEMPTS for row in rows)
     assert all(row.started >= row.due for row in rows if row.state == State.RUNNING)
     assert max(machine.completions.values(), default=0) <= 1
     queued = sorted(run_id for (run_id,) in machine.select("SELECT run_id FROM duly_queue"))
     assert queued == [row.id for row in rows if row.state == State.QUEUED]
-    twins = Counter(r.job for r in rows if r.origin == "enqueue" and r.state in (State.QUEUED, State.RUNNING))
+    twins = Counter(
+        r.job
+        for r in rows
+        if r.origin == "enqueue" and not r.kwargs and r.state in (State.QUEUED, State.RUNNING)
+    )
     assert max(twins.values(), default=0) <= 1
-    in_turn = Counter(r.name for r in rows if r.takes_turn and r.state in (State.QUEUED, *CLAIMED))
+    in_turn = Counter(r.name for r in rows if r.takes_turn and r.state in WITH_TURN)
     assert max(in_turn.values(), default=0) <= 1
+
+
+def is_done(machine, run_id):
+    children = [child for child, (parent, _) in machine.children.items() if parent == run_id]
+    kept = [child for child in children if machine.children[child][1] == machine.history[run_id].token]
+    return machine.history[run_id].state == State.SUCCEEDED and all(is_done(machine, child) for child in kept)
+
+
+def serving(machine, run_id):
+    return machine.merged.get(run_id, run_id)
+
+
+def check_starts(machine, before):
+    claimed = [row for row in machine.rows.values() if row.state in CLAIMED]
+    assert sum(row.job in ("keyed", "follower") for row in claimed) <= SHARED.slots
+    keys = Counter(read_kwargs(row.kwargs).get("key", 0) for row in claimed if row.job == "keyed")
+    assert max(keys.values(), default=0) <= KEYED.slots
+    assert sum(bool(row.debounce_key) for row in claimed) <= 1
+    for row in claimed:
+        if before[row.id].state in CLAIMED:
+            continue
+        if row.id in machine.children:
+            parent, token = machine.children[row.id]
+            assert machine.history[parent].state in (State.SUCCEEDED, State.COMPLETED)
+            assert machine.history[parent].token == token
+        if row.debounce_key:
+            assert read_kwargs(row.kwargs)["call"] >= machine.last_call_started
+            machine.last_call_started = read_kwargs(row.kwargs)["call"]
+        if row.id not in machine.retried:
+            assert all(
+                is_done(machine, serving(machine, awaited)) for awaited in machine.awaited.get(row.id, ())
+            )
+            if row.job == "follower" and row.covers_ticks:
+                check_is_covered(machine, row)
+
+
+def check_is_covered(machine, waiter):
+    for job in OPTIONS["follower"]["after"]:
+        runs = covering_runs(machine)[job]
+        done = [(run.since, run.tick_at) for run in runs if is_done(machine, run.id)]
+        for run in runs:
+            if run.origin == "tick" and waiter.since < run.tick_at <= waiter.tick_at:
+                assert not without((run.tick_at - 1, run.tick_at), done), (waiter, run)
 
 
 def covering_runs(machine):
@@ -76,30 +127,49 @@ def act(machine, action):
     action()
     before, machine.rows = machine.rows, machine.read()
     machine.history |= machine.rows
+    machine.merged |= dict(machine.select("SELECT id, run_id FROM duly_merged"))
     check_runs(machine, before)
+    check_starts(machine, before)
 
 
 def settle(machine):
-    """With no more faults, every run ends."""
+    """With no more faults, and every failed run retried, every run ends or is blocked by a gap."""
     machine.someone()
-    for name in [*machine.jobs, *STORED]:
-        job = machine.jobs[name.partition("/")[0]]
-        machine.do(actions.resume, name=name, job=job, reset=False, skip=False)
     machine.members = dict([machine.members.popitem()])
-    machine.now += 119 - machine.now % 30  # Every tick's jitter is over by then.
-    quiet_rounds = 0
-    while quiet_rounds < 3:
-        before = machine.rows
+    machine.now += 100
+    for name in [*machine.jobs, *STORED]:
+        machine.do(
+            actions.resume, name=name, job=machine.jobs[name.partition("/")[0]], reset=False, skip=False
+        )
+    end, quiet_rounds = machine.now, 0
+
+    def left():
+        blocked = [row.id for row in machine.rows.values() if row.state == State.WAITING_GAP]
+        waits = machine.select("SELECT run_id, awaited_id FROM duly_waits")
+        for run_id in blocked:
+            blocked += [waiter for waiter, awaited in waits if awaited == run_id]
+        old = [row for row in machine.rows.values() if row.created <= end and row.id not in blocked]
+        return [row for row in old if row.state in UNFINISHED and row.tick_at <= end]
+
+    while left() or not quiet_rounds:
+        before = left()
+        machine.now += 1
         machine.renew(machine.someone())
-        for action in (machine.take_over, machine.tick, machine.claim):
+        for row in machine.rows.values():
+            if row.state == State.FAILED:
+                machine.do(requests.retry, run_id=row.id)
+                machine.do(requests.cancel, run_id=row.id if row.debounce_key else 0)
+        for action in (machine.take_over, machine.tick, machine.open_gates, machine.claim, machine.claim):
             act(machine, action)
         while machine.claims:
             act(machine, lambda: machine.finish([Ending.SUCCEEDED]))
-        quiet_rounds = quiet_rounds + 1 if machine.rows == before else 0
-    assert [row for row in machine.rows.values() if row.state in UNFINISHED and row.due <= machine.now] == []
+        quiet_rounds = quiet_rounds + 1 if left() == before else 0
+        assert quiet_rounds < 120, left()
+    last_call = machine.history[serving(machine, machine.calls[-1])]
+    assert read_kwargs(last_call.kwargs)["call"] == len(machine.calls)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", USUAL_SEEDS))))
 def test_any_order_of_transactions_keeps_the_promises(url, seed, monkeypatch):
     monkeypatch.setattr(pruning, "NEWEST_KEPT", 2)
     machine, weights = Machine(url, seed), WORKERS | USERS
@@ -111,3 +181,11 @@ def test_any_order_of_transactions_keeps_the_promises(url, seed, monkeypatch):
     check_no_time_is_left_out(machine)
     assert {"succeeded", "missed"} <= {row.state for row in machine.history.values()}
     assert len(machine.rows) < len(machine.history)
+    if seed < USUAL_SEEDS:
+        check_that_it_tried_everything(machine)
+
+
+def check_that_it_tried_everything(machine):
+    succeeded = {row.id for row in machine.history.values() if row.state == State.SUCCEEDED}
+    assert all(succeeded.intersection(ids) for ids in (machine.children, machine.awaited, machine.calls))
+    assert any(row.job == "follower" and row.covers_ticks for row in map(machine.history.get, succeeded))

@@ -370,7 +370,7 @@ class App:
         return self._actions.backfill(name, start, end, dry_run, gaps)
 
     def retry(self, run_id: int) -> None:
-        """Give a failed or cancelled run its attempts again, or start one that waits for a time, a run or a job."""
+        """Give a failed or cancelled run its attempts again, or end a wait for a time, a run or a job."""
         self._actions.retry(run_id)
 
     def cancel(self, run_id: int) -> None:

@@ -54,7 +54,8 @@ def _run_ids(given: int | Iterable[int]) -> tuple[int, ...]:
     for run_id in ids:
         if not isinstance(run_id, int) or isinstance(run_id, bool) or not 0 < run_id <= LARGEST_ID:
             raise ConfigError(
-                f"`after` takes the ids of jobs' runs here, not {run_id!r}; to wait for a job, use @app.job(after=...)"
+                f"`after` takes the ids of jobs' runs here, not {run_id!r}; "
+                "to wait for a job, use @app.job(after=...)"
             )
     return ids  # type: ignore[return-value]
 

@@ -28,6 +28,23 @@ _PASSWORD = re.compile(r"(?<=[?&])password=[^&]*|(?<=:)[^:@/]*(?=@)")
 
 
 @dataclass(frozen=True)
+class _ClockForChild:
+    """A simulation's time stands still while a child process works, so the child is sent just that time."""
+
+    now: Callable[[], float]
+
+    def __call__(self) -> float:
+        return self.now()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (float, self.now())
+
+
+def _clock_for_child(database: Database | None) -> Callable[[], float] | None:
+    return _ClockForChild(database.settings.clock) if database and database.settings.clock else None
+
+
+@dataclass(frozen=True)
 class _Standalone:
     """Set while duly is the program, rather than a part of one."""
 
@@ -35,6 +52,7 @@ class _Standalone:
     override: Address | None = None
     is_meant: IsMeant | None = None
     is_scratch: bool = False  # The override is a simulation's, and not the host's own.
+    clock: Callable[[], float] | None = None  # for the override
 
 
 _standalone: _Standalone | None = None
@@ -92,7 +110,11 @@ class Client:
 
     def __reduce__(self) -> tuple[Any, ...]:
         database = self.database
-        return Client, (replace(database.settings, clock=None), Address(database.url), self.host)
+        return Client, (
+            replace(database.settings, clock=_clock_for_child(database)),
+            Address(database.url),
+            self.host,
+        )
 
     def _override(self) -> Address | None:
         setting = _standalone
@@ -151,9 +173,11 @@ class Client:
                 present.url = address.url
                 return present
             present.close()
-        database = open_database(
-            address, self.settings, _HostsUrl(self.host, address.url) if is_hosts else None
+        is_override = _standalone is not None and address is _standalone.override
+        settings = (
+            replace(self.settings, clock=_standalone.clock) if _standalone and is_override else self.settings
         )
+        database = open_database(address, settings, _HostsUrl(self.host, address.url) if is_hosts else None)
         finalize(self, database.close).atexit = False
         return database
 
@@ -184,7 +208,14 @@ class Client:
         pinned = self._pinned and Address(self._pinned.url, self._pinned.settings.schema)
         default, override = _standalone.default if _standalone else None, pinned or self._override()
         return _ChildHost(
-            self.host, _Standalone(default, override, _HasName(self.settings.app), self._is_scratch())
+            self.host,
+            _Standalone(
+                default,
+                override,
+                _HasName(self.settings.app),
+                self._is_scratch(),
+                _clock_for_child(self._pinned),
+            ),
         )
 
     def _is_scratch(self) -> bool:

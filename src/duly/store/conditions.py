@@ -1,4 +1,4 @@
-"""The conditions on a job's runs that are in force across the cluster: its limits, and the jobs it comes after.
+"""The conditions that are in force across the cluster: each job's limits, and the jobs that it comes after.
 
 In a rolling deploy they are chosen as schedules are: of those that live processes declare, the one first
 deployed most recently wins.
@@ -144,7 +144,8 @@ def elect(tx: Transaction) -> tuple[Conditions, Conditions]:
 def _live_specs(tx: Transaction, in_force: Mapping[str, str]) -> dict[str, set[str]]:
     """By subject. A process that declares a job with no conditions counts too."""
     declared = tx.run(
-        f"SELECT process, subject, spec FROM duly_declared_conditions WHERE app = :app AND process IN ({_LIVE})"
+        f"""SELECT process, subject, spec FROM duly_declared_conditions
+            WHERE app = :app AND process IN ({_LIVE})"""
     )
     live: defaultdict[str, set[str]] = defaultdict(set)
     for _, subject, spec in declared:

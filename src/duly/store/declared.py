@@ -18,7 +18,7 @@ class Declared(Protocol):
     def schedule(self) -> Schedule | None: ...
     @property
     def limit_defaults(self) -> Mapping[str, Any]:
-        """In JSON's types, the values that arguments have when a run does not give them. Only those of `by`."""
+        """For the arguments that limits go `by`: their JSON form when a run does not give them."""
 
     def ask_calendar(self, key: Hashable, question: Callable[[], T]) -> T:
         """Call a function that may use the job's calendar. If that fails or is slow: `ScheduleError`."""

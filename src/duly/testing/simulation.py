@@ -104,7 +104,8 @@ class Simulation:
 
     def _collect(self, name: str | None) -> None:
         """Hooks tell only of attempts that have ended."""
-        self._seen = {  # A waiting run may have been merged into another, or deleted with its parent's attempt.
+        # A waiting run may have been merged into another, or deleted with its parent's attempt.
+        self._seen = {
             run.id: run
             for run in self._seen.values()
             if not (run.kind == "job" and run.state == "queued" and name in (None, run.name, run.job))

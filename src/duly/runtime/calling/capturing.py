@@ -1,7 +1,7 @@
 """Keeping what a job's handler logs.
 
 A log handler of our own would change the program's logging: `basicConfig` and the last-resort handler both
-act only while there is none. So duly wraps `Logger.callHandlers`, as error trackers do. It sees a record after
+act only while there is none. So duly wraps `Logger.callHandlers`, as error trackers do. It sees records after
 the program's own filters, which may have taken secrets out of it.
 """
 

@@ -98,7 +98,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def lock_names_briefly(self, names: Iterable[str]) -> bool:
-        """Like `lock_name`, but false after a short wait: the holder may be frozen. It reads the clock again."""
+        """Like `lock_name`, but false after a short wait, because the holder may be frozen."""
 
     def notify(self, topic: Topic) -> None:
         """On commit, tell the app's processes."""

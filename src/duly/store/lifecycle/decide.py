@@ -60,7 +60,7 @@ def decide(result: Result, claim_state: State, now: float) -> End | Requeue:
     run, outcome = result.run, result.outcome
     ending, seconds, failure, output = outcome.ending, outcome.seconds, outcome.failure, outcome.output
     started = run.started or now
-    # The claim's own process may later find from the token that this was recorded, and its children that they may start.
+    # The token tells the claim's own process that this was recorded, and its children that they may start.
     token = None if result.is_takeover and claim_state != State.COMPLETED else run.token
     if claim_state == State.COMPLETED:
         ending, failure = Ending.SUCCEEDED, None

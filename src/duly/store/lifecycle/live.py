@@ -1,4 +1,4 @@
-"""The progress and output of attempts that are under way. They are kept apart, so writing them locks no run."""
+"""The progress and output of attempts that are under way. Writing them locks no run."""
 
 from collections.abc import Iterable, Sequence
 from itertools import starmap
@@ -20,7 +20,8 @@ def write(tx: Transaction, rows: Sequence[Live]) -> None:
         tx.run("SELECT run_id, token FROM duly_claims WHERE run_id IN :ids", ids=[r.run_id for r in rows])
     )
     tx.insert_each(
-        """INSERT INTO duly_live (run_id, token, progress, output) VALUES (:run_id, :token, :progress, :output)
+        """INSERT INTO duly_live (run_id, token, progress, output)
+           VALUES (:run_id, :token, :progress, :output)
            ON CONFLICT (run_id) DO UPDATE
            SET token = excluded.token, progress = excluded.progress, output = excluded.output""",
         [row for row in rows if (row.run_id, row.token) in claims],

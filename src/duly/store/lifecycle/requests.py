@@ -40,7 +40,8 @@ def _add(tx: Transaction, request: Request, payloads: Sequence[Payload]) -> list
     awaited = waits.unfinished_of(tx, request.after, parent_id) if request.after else []
     if len(awaited) * len(payloads) > _MOST_WAITS:
         raise ConfigError(
-            f"{len(payloads):,} runs that each come after {len(awaited):,} is over the limit of {_MOST_WAITS:,} "
+            f"{len(payloads):,} runs that each come after {len(awaited):,} "
+            f"is over the limit of {_MOST_WAITS:,} "
             "waits; let one run wait, and have it enqueue the others"
         )
     gates = {

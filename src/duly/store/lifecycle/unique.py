@@ -37,7 +37,8 @@ def take(tx: Transaction, job: str, value: str, run_id: int, last: Owner, kept_f
         taken = tx.run(
             """INSERT INTO duly_unique AS present (app, job, unique_key, run_id, kept_for)
                VALUES (:app, :job, :value, :id, :kept_for)
-               ON CONFLICT (app, job, unique_key) DO UPDATE SET run_id = excluded.run_id, kept_for = excluded.kept_for
+               ON CONFLICT (app, job, unique_key)
+               DO UPDATE SET run_id = excluded.run_id, kept_for = excluded.kept_for
                WHERE present.run_id = :last RETURNING run_id""",
             job=job,
             value=value,

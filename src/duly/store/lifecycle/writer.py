@@ -147,7 +147,8 @@ def add_behind_gate(
 ) -> list[int]:
     parent = request.parent
     return tx.insert_runs(
-        """INSERT INTO duly_runs (app, created, job, name, origin, state, queue, priority, unique_key, kwargs, meta,
+        """INSERT INTO duly_runs (app, created, job, name, origin, state, queue, priority, unique_key,
+                                  kwargs, meta,
                                   due, tick_at, since, ticks, zone, parent_id, parent_token, key_suffix,
                                   bucket, buckets, debounce_key, latest_start)
            VALUES (:app, :now, :job, :job, 'enqueue', :state, :queue, :priority, :unique, :kwargs, :meta,
@@ -322,7 +323,8 @@ def start_children(tx: Transaction, ids: list[int]) -> list[int]:
     if others := [*states.keys() - free]:  # They come `after` other runs, or have been cancelled.
         tx.run(
             """UPDATE duly_runs SET parent_token = NULL,
-                   state = CASE WHEN state = 'waiting_parent' THEN 'waiting_runs' ELSE state END WHERE id IN :ids""",
+                   state = CASE WHEN state = 'waiting_parent' THEN 'waiting_runs' ELSE state END
+                   WHERE id IN :ids""",
             ids=others,
         )
         notes.about_runs(tx, others)
@@ -330,7 +332,7 @@ def start_children(tx: Transaction, ids: list[int]) -> list[int]:
 
 
 def keep_waiting(tx: Transaction, changes: Sequence[StillWaiting]) -> None:
-    """For other jobs. A run that later ticks have passed cannot be dropped: no next run could take its period."""
+    """For other jobs. A run that later ticks pass is never dropped: no next run could take its period."""
     tx.update_each(
         """UPDATE duly_runs SET state = :state, reason = :reason, awaited_from = :awaited_from,
                start_by = CASE WHEN :state = 'waiting_jobs' THEN start_by END WHERE id = :id""",
@@ -342,7 +344,8 @@ def end_waits_for_jobs(tx: Transaction, ids: list[int]) -> None:
     """`max_delay` counts from now."""
     if ids:
         tx.run(
-            "UPDATE duly_runs SET start_by = start_by + (:now - due), due = :now WHERE id IN :ids AND due < :now",
+            """UPDATE duly_runs SET start_by = start_by + (:now - due), due = :now
+               WHERE id IN :ids AND due < :now""",
             ids=ids,
         )
         make_ready(tx, ids)

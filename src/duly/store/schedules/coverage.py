@@ -36,7 +36,7 @@ class Stuck(NamedTuple):
 
 
 class Coverage(NamedTuple):
-    """Of a schedule, from some time on. Its methods may call the schedule's calendar, but not the database."""
+    """Of a schedule, from some time on. Its methods may call a calendar, but not the database."""
 
     position: Position
     missing: list[Span]  # not covered by a run that is done
@@ -92,10 +92,11 @@ def _missing(tx: Transaction, row: ScheduleRow, start: float) -> list[Span]:
 
 
 def _runs_not_done(tx: Transaction, row: ScheduleRow, start: float) -> tuple[list[Span], list[Stuck]]:
-    # No run is made before its tick, so older runs need not be read. A success is in `duly_covered` once it is done.
+    # No run is made before its tick, so older runs need not be read.
     found = tx.run(
         """SELECT id, state, since, tick_at FROM duly_runs r WHERE schedule_id = :id AND id > COALESCE((
-               SELECT id FROM duly_runs WHERE schedule_id = :id AND created < :start ORDER BY id DESC LIMIT 1), 0)
+               SELECT id FROM duly_runs WHERE schedule_id = :id AND created < :start
+               ORDER BY id DESC LIMIT 1), 0)
            AND tick_at > :start AND origin IN ('tick', 'backfill') AND (state <> 'missed' OR id = :turn)
            AND (state <> 'succeeded' OR COALESCE((
                SELECT since FROM duly_covered c WHERE c.schedule_id = r.schedule_id AND c.at >= r.tick_at

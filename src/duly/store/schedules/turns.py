@@ -98,7 +98,7 @@ class Turns:
         return waiting.run_id
 
     def write(self, in_the_way: list[int]) -> set[int]:
-        """Let the runs that were given a turn go on. Those `in_the_way` are to wake their schedules at their end.
+        """Let the runs that were given a turn go on. Those `in_the_way` wake their schedules when they end.
 
         Gives the runs for which that could not be done, because another transaction is changing them.
         """

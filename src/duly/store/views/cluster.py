@@ -95,7 +95,7 @@ def _blocked_waiters(tx: Transaction) -> dict[str, str]:
         """SELECT run_id, problem_id, (
                SELECT job FROM duly_runs WHERE id = run_id AND app = :app AND state = 'waiting_runs')
            FROM (SELECT run_id, MIN(problem_id) AS problem_id FROM duly_waits
-                 WHERE problem_id IS NOT NULL GROUP BY run_id ORDER BY run_id DESC LIMIT 1000) with_problems"""
+                 WHERE problem_id IS NOT NULL GROUP BY run_id ORDER BY run_id DESC LIMIT 1000) found"""
     ):
         if job:
             found[job] = f"run {run_id}: {reasons.awaiting(Awaited(failed_id, failed_id))}"

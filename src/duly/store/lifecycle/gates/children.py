@@ -1,4 +1,4 @@
-"""Children belong to one claim of their parent. They start if the run succeeds under it, and are deleted if not."""
+"""Children belong to one claim of their parent. They start if it succeeds, and are deleted if not."""
 
 from collections.abc import Collection
 

@@ -38,7 +38,7 @@ def open_gates(tx: Transaction, jobs: Jobs) -> float | None:
 
 
 def _look_at_runs(tx: Transaction, conditions: Conditions, jobs: Jobs, ids: Collection[int]) -> None:
-    """A run that is ending now may not see a new waiter. So its row is locked, and then one sees the other."""
+    """A run that is ending now may not see a new waiter. Locking its row makes one of them see the other."""
     select = "SELECT id FROM duly_runs WHERE id IN :ids"
     runs = read_runs(tx, [run_id for (run_id,) in tx.lock(select, Lock.SKIP, ids=[*ids])])
     others = [run_id for run_id in ids if run_id not in runs]

@@ -1,6 +1,6 @@
 """Limits. A claim is what keeps a limit from being passed, under a lock on the limit's name.
 
-The runs of a limit with no `by` wait in the queue, where a claim passes over their lanes. With `by`, they wait
+The runs of a limit with no `by` wait in the queue, and a claim passes over their lanes. With `by`, they wait
 outside the queue, in a line for each bucket, and are let in as their bucket has room.
 """
 
@@ -207,7 +207,7 @@ def _may_have_room_before_an_end(conditions: Conditions, bucket: str) -> bool:
 
 
 def _move_to_lines(tx: Transaction, conditions: Conditions, job: str) -> None:
-    """For runs that were queued without their buckets: a long backlog of them would be in the way of claims."""
+    """For runs that were queued without their buckets. A long backlog of them would delay other keys."""
     found = tx.lock(
         f"""SELECT run_id FROM duly_queue WHERE app = :app AND job = :job AND bucket IS NULL
             ORDER BY queue, priority, suspect_group, due LIMIT {_MOST_AT_ONCE}""",
@@ -254,7 +254,8 @@ def let_in(tx: Transaction, conditions: Conditions, buckets: Collection[str]) ->
 
 def _first_in_lines(tx: Transaction, wanted: Sequence[_Bucket]) -> dict[int, str]:
     select = """SELECT id, bucket FROM duly_runs WHERE app = :app AND bucket = :bucket
-                AND indexed_state = 'waiting_limit' AND due <= :now ORDER BY priority DESC, due, id LIMIT :count"""
+                AND indexed_state = 'waiting_limit' AND due <= :now
+                ORDER BY priority DESC, due, id LIMIT :count"""
     return dict(tx.select_each(select, wanted))
 
 

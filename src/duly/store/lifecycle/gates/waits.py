@@ -9,9 +9,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from duly.errors import ConfigError
-from duly.store.backends.transaction import Lock, Transaction, batches
+from duly.store.backends.transaction import Lock, Row, Transaction, batches
+from duly.store.conditions import Conditions, read_conditions
 from duly.store.lifecycle import notes, writer
-from duly.store.lifecycle.rows import RunId, RunRow, follow_merges
+from duly.store.lifecycle.rows import RunId, RunRow, follow_merges, read_runs
 from duly.store.lifecycle.states import State
 
 _ENDED_BADLY = {State.FAILED: False, State.CANCELLED: True, State.MISSED: True}
@@ -52,12 +53,29 @@ def unfinished_of(tx: Transaction, ids: Sequence[int], parent_id: int | None) ->
 
 def _waiting_for(tx: Transaction, run_id: int) -> set[int]:
     """The run, and every run that cannot be done until it is."""
-    found, newest = set[int](), {run_id}
+    conditions, found, newest = read_conditions(tx), set[int](), {run_id}
     while newest:
         found |= newest
         rows = tx.run("SELECT run_id FROM duly_waits WHERE awaited_id IN :ids", ids=[*newest])
-        newest = {waiter for (waiter,) in rows} - found
+        newest = {waiter for (waiter,) in rows + _after_their_jobs(tx, conditions, newest)} - found
     return found
+
+
+def _after_their_jobs(tx: Transaction, conditions: Conditions, ids: Collection[int]) -> list[Row]:
+    """The scheduled runs that may have to wait until these have covered their periods."""
+    return [
+        row
+        for run in (read_runs(tx, ids).values() if conditions.jobs else ())
+        if run.covers_ticks and run.name == run.job
+        for job in conditions.waiters_of(run.job)
+        for row in tx.run(
+            """SELECT id FROM duly_runs WHERE app = :app AND job = :job
+               AND indexed_state IN ('waiting_turn', 'waiting_jobs', 'waiting_gap')
+               AND (tick_at > :since OR state = 'waiting_turn')""",
+            job=job,
+            since=run.since,
+        )
+    ]
 
 
 def with_waits(tx: Transaction, ids: Collection[int]) -> set[int]:
@@ -125,7 +143,8 @@ def _write_problems(tx: Transaction, ids: Collection[int], problems: Mapping[int
         for (waiter,) in tx.run(
             f"""UPDATE duly_waits SET problem_id = {problem}, problem_is_cancelled = :is_cancelled
                 WHERE awaited_id IN :ids
-                AND (COALESCE(problem_id, 0) <> COALESCE({problem}, 0) OR problem_is_cancelled <> :is_cancelled)
+                AND (COALESCE(problem_id, 0) <> COALESCE({problem}, 0)
+                     OR problem_is_cancelled <> :is_cancelled)
                 RETURNING run_id""",
             ids=awaited,
             cause=cause,
