@@ -2,5 +2,6 @@
 
 from duly.app.app import App, run_scheduled_loop
 from duly.app.job import Job
+from duly.store.backends.urls import Url
 
-__all__ = ["App", "Job", "run_scheduled_loop"]
+__all__ = ["App", "Job", "Url", "run_scheduled_loop"]

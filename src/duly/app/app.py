@@ -3,7 +3,13 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
 from dataclasses import replace
 from datetime import datetime, timedelta
 from types import TracebackType
@@ -168,9 +174,9 @@ class App:
         self._declarations.add_hook(self._blueprint.on_missed, hook)
         return hook
 
-    def around(self, function: AroundT) -> AroundT:
+    def around(self, function: AroundT, *, outermost: bool = False) -> AroundT:
         """Enter the context manager `function(tick)` around every attempt, wherever its handler runs."""
-        self._declarations.add_around(function)
+        self._declarations.add_around(function, outermost)
         return function
 
     def on_enqueue(self, function: OnEnqueueT) -> OnEnqueueT:
@@ -184,18 +190,20 @@ class App:
     # Running
 
     async def __aenter__(self) -> Self:
-        """Run on the current event loop."""
-        await self._life.__aenter__()
+        """Run on the current event loop. Inside a simulation, the app is already running there."""
+        if not self._life.is_simulated:
+            await self._life.__aenter__()
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        await self._life.__aexit__(kind, error, traceback)
+        if not self._life.is_simulated:
+            await self._life.__aexit__(kind, error, traceback)
 
     def start(self) -> None:
         """Run in a background thread until `stop()` or the end of the program. Forked workers run it too."""
-        if not only_importing.get():
+        if not (only_importing.get() or self._life.is_simulated):
             self._background = Background(lambda: self, self._life.forget)
 
     def stop(self) -> None:
@@ -391,6 +399,10 @@ class App:
                 yield
             finally:
                 blueprint.clock = real
+
+    def simulated(self) -> AbstractContextManager[AbstractAsyncContextManager[object]]:
+        """Inside this, only what it gives starts and stops the app. Any other start joins that one."""
+        return self._life.simulated()
 
 
 async def run_scheduled_loop(

@@ -72,9 +72,10 @@ class Declarations:
             raise ConfigError(f"a hook must be a function that takes a Run, not {hook!r}")
         hooks.append(hook)
 
-    def add_around(self, function: AroundFunction) -> None:
+    def add_around(self, function: AroundFunction, outermost: bool) -> None:
         arounds = self._blueprint.around
-        arounds.append(Around(self._blueprint.client.settings.app, function, arounds))
+        added = Around(self._blueprint.client.settings.app, function, arounds)
+        arounds.insert(0 if outermost else len(arounds), added)
 
     def remove_hook(self, hook: Callable[..., Any]) -> None:
         blueprint = self._blueprint

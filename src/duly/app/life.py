@@ -1,8 +1,10 @@
 """Starting and stopping an app."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
 from types import TracebackType
+from typing import Self
 
 from duly.errors import ConfigError
 from duly.runtime.calling.logs import log
@@ -18,6 +20,7 @@ class Life:
         self._blueprint = blueprint
         self._exits: AsyncExitStack | None = None
         self.scheduler: Scheduler | None = None
+        self.is_simulated = False
 
     @property
     def is_running(self) -> bool:
@@ -26,6 +29,22 @@ class Life:
     def require_stopped(self) -> None:
         if self.is_running:
             raise RuntimeError(f"app `{self._blueprint.client.settings.app}` is already running")
+
+    @contextmanager
+    def simulated(self) -> Iterator[Self]:
+        name = self._blueprint.client.settings.app
+        if self.is_simulated:
+            raise RuntimeError(f"app `{name}` is already running in another simulation")
+        if self.is_running:
+            raise RuntimeError(
+                f"app `{name}` is already running; enter the Simulation first, and then whatever starts "
+                "the app, as in `with Simulation(app) as sim, TestClient(api) as client:`"
+            )
+        self.is_simulated = True
+        try:
+            yield self
+        finally:
+            self.is_simulated = False
 
     def forget(self) -> None:
         """After a stop, or in the child of a fork."""

@@ -2,10 +2,11 @@
 
 import asyncio
 import selectors
-from collections.abc import Callable, Sized
+import types
+from collections.abc import Callable, Coroutine, Generator, Sized
 from concurrent.futures import Executor
 from typing import Any, TypeVar, TypeVarTuple
-from weakref import WeakMethod, ref
+from weakref import WeakMethod, WeakSet, ref
 
 from duly.runtime.calling import calendars, logs
 from duly.runtime.clock import Clock
@@ -30,12 +31,13 @@ class _Selector(selectors.DefaultSelector):
             return super().select(0) if has_sockets else []
         if clock.loop.in_executors or any(pool.unfinished for pool in clock.loop.pools):
             wait = max(timeout, _QUIET_SECONDS) if timeout and clock.handlers_running() else None
-        elif has_sockets and clock.handlers_running():
+        elif has_sockets and (clock.may_await_reply or clock.handlers_running()):
             wait = _QUIET_SECONDS
         else:
             wait = None if timeout is None else 0
         events = super().select(wait)
         if not events:
+            clock.may_await_reply = False
             clock.move_on(timeout or 0)
         return events
 
@@ -84,11 +86,18 @@ class VirtualClock(Clock):
         self._timers: list[WeakMethod[Callable[[], None]]] = []
         self._attempts: list[ref[Sized]] = []
         self._stop_at: tuple[int, asyncio.Future[None]] | None = None
+        self._repeating: WeakSet[_Repeating] = WeakSet()
+        self.may_await_reply = False
+        self.on_move: Callable[[], None] = lambda: None
         self.loop = _Loop(self)
         self._threads = Threads(self.loop)
 
+    @property
+    def microseconds(self) -> int:
+        return self._origin + self.elapsed
+
     def now(self) -> float:
-        return (self._origin + self.elapsed) / 1e6
+        return self.microseconds / 1e6
 
     def monotonic(self) -> float:
         return self.elapsed / 1e6
@@ -105,6 +114,23 @@ class VirtualClock(Clock):
     def stands_still(self) -> bool:
         return not self.handlers_running()
 
+    @types.coroutine
+    def using_sockets(self, coroutine: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:
+        """Await what is not a handler. Whenever it has gone on, time waits for its sockets too."""
+        error: BaseException | None = None
+        try:
+            while True:
+                awaited = coroutine.send(None) if error is None else coroutine.throw(error)
+                self.may_await_reply = True
+                try:
+                    error = yield awaited
+                except BaseException as raised:
+                    error = raised
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        finally:
+            self.may_await_reply = False
+
     def settle(self, seconds: float) -> asyncio.Future[None]:
         """Done once that much time has passed, and everything due by then has had its turn."""
         self._stop_at = self.elapsed + round(seconds * 1e6), self.loop.create_future()
@@ -117,16 +143,24 @@ class VirtualClock(Clock):
         if self._stop_at and self.elapsed > self._stop_at[0]:
             (self.elapsed, future), self._stop_at = self._stop_at, None
             future.set_result(None)
+        self.on_move()
 
     def step(self, seconds: float) -> None:
         """Move the wall clock alone, as a suspend or a correction does."""
         self._origin += round(seconds * 1e6)
+        self.on_move()
         for timer in self._timers:
             if notify := timer():
                 notify()
 
     def repeat(self, action: Callable[[], float | None], delay: float) -> Callable[[], None]:
-        return _Repeating(self._threads, action, delay).hurry
+        self._repeating.add(repeating := _Repeating(self._threads, action, delay))
+        return repeating.hurry
+
+    def repeat_now(self) -> None:
+        """A process looks for what others have committed whenever it renews its lease."""
+        for repeating in list(self._repeating):
+            repeating.hurry()
 
     def close(self) -> None:
         self._threads.close()

@@ -9,27 +9,38 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self, TypeVar
 
-from duly.app import App
+from duly.app import App, Url
 from duly.errors import ConfigError, NotFound, did_you_mean
 from duly.options import LARGEST_NUMBER, Duration, seconds, timestamp
 from duly.records import Run
 from duly.runtime.threads import close_loop
 from duly.runtime.virtual import VirtualClock
+from duly.testing.freezing import frozen_to
 
 T = TypeVar("T")
 
 # A process alone needs no lease, and renewing one every few seconds would make a year slow.
 _LEASE = timedelta(days=3).total_seconds()
+_SIGNS_OF_ANOTHER_LOOP = (
+    "attached to a different loop",
+    "bound to a different event loop",
+    "Event loop is closed",
+)
 
 
 class Simulation:
     """Runs `app` from `start`, with a scratch database unless `database` names one for the test.
 
-    `asyncio.sleep` in a handler takes virtual time. Threads and processes take none.
+    `asyncio.sleep` in a handler takes virtual time. Threads and processes take none. With `freeze`,
+    `datetime.now()` and `time.time()` follow the virtual clock too.
     """
 
-    def __init__(self, app: App, start: datetime | None = None, *, database: str | None = None) -> None:
+    def __init__(
+        self, app: App, start: datetime | None = None, *, database: Url | None = None, freeze: bool = False
+    ) -> None:
         self.app = app
+        self._freeze = freeze
+        self._wrong_loop: Run | None = None
         self._start = timestamp("start", datetime.now(UTC) if start is None else start)
         self._database = database
         self._seen: dict[int, Run] = {}
@@ -38,9 +49,12 @@ class Simulation:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            self._life = stack.enter_context(self.app.simulated())
             self._clock = VirtualClock(self._start)
             stack.callback(self._in_a_free_thread, close_loop, self._clock.loop)
             stack.callback(self._clock.close)
+            if self._freeze:
+                stack.enter_context(frozen_to(self._clock))
             folder = stack.enter_context(
                 tempfile.TemporaryDirectory(prefix="duly-", ignore_cleanup_errors=True)
             )
@@ -64,12 +78,12 @@ class Simulation:
 
     def advance(self, duration: Duration) -> None:
         """Let time pass with the app up. What is due at the very end runs too."""
-        self.run(self._pass(seconds("duration", duration)))
+        self._run_if_open(self._pass(seconds("duration", duration)))
 
     def outage(self, duration: Duration) -> None:
         """Stop the app cleanly and let time pass. The next `advance` starts it again."""
         end = self._clock.now() + seconds("duration", duration)
-        self.run(self._stop())
+        self._run_if_open(self._stop())
         self._clock.step(max(end - self._clock.now(), 0))
 
     def jump(self, duration: Duration) -> None:
@@ -78,10 +92,16 @@ class Simulation:
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine beside the app, on the virtual clock: `run_scheduled_loop`, for example."""
+        return self._run_if_open(coroutine, uses_sockets=True)
+
+    def _run_if_open(self, coroutine: Coroutine[Any, Any, T], *, uses_sockets: bool = False) -> T:
         if self._cleanup is None:
             coroutine.close()
             raise ConfigError("use a Simulation in a `with` block")
-        return self._run(coroutine)
+        return self._run(self._using_sockets(coroutine) if uses_sockets else coroutine)
+
+    async def _using_sockets(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return await self._clock.using_sockets(coroutine)
 
     def runs(self, name: str | None = None) -> list[Run]:
         """The runs of a task, job or stored schedule so far, pruned or not, oldest first."""
@@ -113,9 +133,21 @@ class Simulation:
 
     async def _remember(self, run: Run) -> None:
         self._keep(run)
+        if run.attempts and any(sign in (run.attempts[-1].traceback or "") for sign in self._signs):
+            self._wrong_loop = self._wrong_loop or run
 
     def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        # An async test's loop is blocked meanwhile, so a pool that it has opened cannot grow.
+        is_async_test = asyncio._get_running_loop() is not None
+        self._signs = (*_SIGNS_OF_ANOTHER_LOOP, *["psycopg_pool.PoolTimeout"] * is_async_test)
         result: T = self._in_a_free_thread(self._clock.loop.run_until_complete, coroutine)
+        run, self._wrong_loop = self._wrong_loop, None
+        if run is not None:
+            raise ConfigError(
+                f"`{run.name}` used a pool or connection of another event loop ({run.error:.200}). A "
+                "simulation runs handlers on a loop of its own. Give the test's engine `poolclass=NullPool`, "
+                "or open the pool in App(lifespan=...), or with sim.run(...)"
+            )
         return result
 
     def _in_a_free_thread(self, function: Any, argument: object) -> Any:
@@ -131,17 +163,20 @@ class Simulation:
 
             async def serve() -> None:
                 try:
-                    async with self.app:
+                    async with self._life:
                         up.set()
                         await stop.wait()
                 finally:
                     up.set()
 
-            task = asyncio.create_task(serve())
+            task = asyncio.create_task(self._using_sockets(serve()))  # The app's lifespan may open a pool.
             await up.wait()
+            self._clock.may_await_reply = False
             if task.done():
                 task.result()
             self._serving = task, stop
+        elif self._database:  # The test may have committed a run since the app last heard of it.
+            self._clock.repeat_now()
         await self._clock.settle(span)
 
     async def _stop(self) -> None:
