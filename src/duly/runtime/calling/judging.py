@@ -55,6 +55,11 @@ def is_clean_exit(error: BaseException) -> bool:
     return code is None or (isinstance(code, int) and code == 0)
 
 
+def is_failure(error: BaseException) -> bool:
+    """For an `around` that reports errors."""
+    return not is_clean_exit(error)
+
+
 def judge(error: BaseException) -> Failure | None:
     """`sys.exit(0)`, with which a command-line `main` ends, is a success."""
     return None if is_clean_exit(error) else failure_of(error)

@@ -127,3 +127,8 @@ class Tick:
 def mark_reported(tick: Tick) -> None:
     """From an `around`: the log record of this attempt's failure need not be sent to a tracker again."""
     tick._notes.reported = True
+
+
+def job_of(tick: Tick) -> str:
+    """The declared name, without a stored schedule's id."""
+    return tick.name if tick.run_id is None else tick.name.partition("/")[0]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from importlib.resources import files
 from string import Template
 from uuid import uuid4
@@ -33,3 +34,10 @@ def statements(backend: str, words: Mapping[str, str], version: int, identity: s
         found += [part.strip() for part in Template(script).substitute(words).split(";\n") if part.strip()]
     identity = (identity or uuid4().hex).replace("'", "''")
     return [*found, f"INSERT INTO duly_schema (identity, version) VALUES ('{identity}', {VERSION})"]
+
+
+@cache
+def table_names() -> frozenset[str]:
+    """The tables of an older version are among these."""
+    script = files(__package__).joinpath(f"{VERSION:04}/tables.sql").read_text(encoding="utf-8")
+    return frozenset(re.findall(r"^CREATE TABLE (\w+)", script, re.MULTILINE))
