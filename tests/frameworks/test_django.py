@@ -1,60 +1,13 @@
 """The Django example, driven through `manage.py`, with the `probe` app installed beside it."""
 
 import json
-import shutil
-from pathlib import Path
-from urllib.parse import urlsplit
 from uuid import uuid4
 
 import pytest
 
-from duly import App
+from tests.frameworks.django_project import entry_for, observer
 from tests.support.databases import sql
 from tests.support.servers import wait_until
-
-
-def entry_for(url, **more):
-    if url.startswith("sqlite:///"):
-        return {"ENGINE": "django.db.backends.sqlite3", "NAME": url.removeprefix("sqlite:///"), **more}
-    parts = urlsplit(url)
-    where = {"HOST": parts.hostname, "PORT": parts.port, "USER": parts.username, "NAME": parts.path[1:]}
-    return {"ENGINE": "django.db.backends.postgresql", **where, **more}
-
-
-class Project:
-    def __init__(self, python, folder):
-        self._python, self._folder = python, folder
-
-    def configure(self, default, **settings):
-        settings.setdefault("DATABASES", {})["default"] = default
-        with open(self._folder / "project/settings.py", "a") as file:
-            print("INSTALLED_APPS += ['probe']", file=file)
-            file.writelines(f"{name} = {value!r}\n" for name, value in settings.items())
-
-    def start(self, *arguments):
-        return self._python("manage.py", *arguments)
-
-    def manage(self, *arguments, status=0):
-        program = self.start(*arguments)
-        assert program.wait() == status
-        return program.output
-
-    def shell(self, code):
-        setup = "from django.core.management import call_command; call_command('migrate', verbosity=0)\n"
-        return self.manage("shell", "-v0", "-c", f"{setup}from probe.jobs import *\n{code}")
-
-
-@pytest.fixture
-def project(python, examples, tmp_path):
-    shutil.copytree(examples / "django", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("db.*"))
-    shutil.copytree(Path(__file__).with_name("probe"), tmp_path / "probe")
-    return Project(python, tmp_path)
-
-
-def observer(url):
-    app = App("shop", database=url)
-    app.job(name="observer")(lambda: None)  # An app with no jobs reads no database.
-    return app
 
 
 def settled(app):
@@ -170,6 +123,7 @@ def test_jobs_can_live_under_another_alias(project, other_backend, sqlite_url):
     ("setting", "message"),
     [
         ({"concurrency": 4}, "did you mean `CONCURRENCY`"),
+        ({"AUTHORIZE": True}, "`AUTHORIZE` must be a function"),
         ({"LEASE": "soon"}, "must be seconds"),
         ({"DATABASE": "postgresql://me:hunter2@127.0.0.1/x"}, "must be an alias in DATABASES: default"),
     ],

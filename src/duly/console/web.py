@@ -1,6 +1,7 @@
 """The ASGI application: its routes, the threads that they run in, and its answers to errors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from anyio import CapacityLimiter, to_thread
 from starlette.applications import Starlette
@@ -22,6 +23,8 @@ from duly.errors import ConfigError, DatabaseError, NotFound
 from duly.runtime.calling.logs import log
 
 View = Callable[[Visit], Response]
+# Makes blocking calls in a thread, one at a time.
+Turns = Callable[[Callable[[], Response]], Awaitable[Response]]
 
 
 _READS: dict[str, View] = {
@@ -90,18 +93,28 @@ def _failure(visit: Visit, error: Exception) -> Response:
     return response
 
 
-def build(app: App, metrics: Metrics, authorize: Authorize, routes: Sequence[Route] = ()) -> Starlette:
+def _in_worker_thread() -> Turns:
+    return partial(to_thread.run_sync, limiter=CapacityLimiter(1), abandon_on_cancel=True)
+
+
+def build(
+    app: App,
+    metrics: Metrics,
+    authorize: Authorize,
+    routes: Sequence[Route] = (),
+    make_turns: Callable[[], Turns] = _in_worker_thread,
+) -> Starlette:
     async def fail(request: Request, error: Exception) -> Response:
         return _failure(Visit(app, request, Inputs({})), error)
 
     async def static_file(request: Request) -> Response:
         return await _STATIC.get_response(request.path_params["name"], request.scope)
 
-    def route(method: str, path: str, view: View, turns: CapacityLimiter) -> Route:
+    def route(method: str, path: str, view: View, turns: Turns) -> Route:
         async def endpoint(request: Request) -> Response:
             try:
                 visit = Visit(app, request, await read_inputs(request))
-                return await to_thread.run_sync(view, visit, limiter=turns, abandon_on_cancel=True)
+                return await turns(partial(view, visit))
             except Exception as error:
                 return await fail(request, error)
 
@@ -109,7 +122,7 @@ def build(app: App, metrics: Metrics, authorize: Authorize, routes: Sequence[Rou
 
     # Reads take turns, so that any number of viewers takes only one thread's share of the interpreter and
     # one database connection from the scheduler. Nothing that must get through waits behind them.
-    reads, writes, trials, scrapes, probes = (CapacityLimiter(1) for _ in range(5))
+    reads, writes, trials, scrapes, probes = (make_turns() for _ in range(5))
     for name in templates.list_templates():  # Compiling one is slower than any page.
         templates.get_template(name)
     return Starlette(

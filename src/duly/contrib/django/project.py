@@ -1,6 +1,7 @@
 """The project's one app, made from the `DULY` setting."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -22,10 +23,11 @@ _KEYS = (
     "LIFESPAN",
     "SCHEMA",
     "MIGRATE",
+    "AUTHORIZE",
 )
 
 
-def _build(setting: object) -> tuple[App, DjangoHost]:
+def _build(setting: object) -> tuple[App, DjangoHost, Any]:
     if not isinstance(setting, Mapping):
         raise ConfigError('it must be a dict, such as {"CONCURRENCY": 4}')
     for key in setting.keys() - _KEYS:
@@ -37,11 +39,14 @@ def _build(setting: object) -> tuple[App, DjangoHost]:
         raise ConfigError(f"`DATABASE` must be an alias in DATABASES: {', '.join(aliases)}")
     if isinstance(path := options.get("lifespan"), str):
         options["lifespan"] = lambda: import_string(path)()  # Late, so that its module may import models.
+    authorize = options.pop("authorize", None)
+    if not (callable(authorize) or isinstance(authorize, str | None)):
+        raise ConfigError(f"`AUTHORIZE` must be a function of the request or its path, not {authorize!r}")
     host = DjangoHost(alias)
-    return App(options.pop("name", "django"), host=host, **options), host
+    return App(options.pop("name", "django"), host=host, **options), host, authorize
 
 
 try:
-    app, host = _build(getattr(settings, "DULY", {}))
+    app, host, authorize = _build(getattr(settings, "DULY", {}))
 except ConfigError as error:
     raise ImproperlyConfigured(f"the DULY setting: {error}") from None
