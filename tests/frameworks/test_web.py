@@ -1,4 +1,4 @@
-"""The FastAPI and Flask examples, under real servers with two workers."""
+"""A FastAPI app and the Flask example, under real servers with two workers."""
 
 import os
 import signal
@@ -29,20 +29,20 @@ def slow(tick):
 UVICORN = "uvicorn site_under_test:api --workers 2 --port {port} --timeout-worker-healthcheck 60"
 GUNICORN = "gunicorn site_under_test:web --workers 2 --bind 127.0.0.1:{port} --no-control-socket"
 SERVERS = {
-    "uvicorn": ("fastapi", "main", UVICORN),
-    "gunicorn": ("flask", "wsgi", GUNICORN),
-    "gunicorn-preload": ("flask", "wsgi", GUNICORN + " --preload"),
+    "uvicorn": ("tests/frameworks/sites", "fastapi_site", UVICORN),
+    "gunicorn": ("examples/flask", "wsgi", GUNICORN),
+    "gunicorn-preload": ("examples/flask", "wsgi", GUNICORN + " --preload"),
 }
 
 
 @pytest.fixture
 def serve(python, examples, tmp_path):
     def serve(name, **variables):
-        example, module, command = SERVERS[name]
+        folder, module, command = SERVERS[name]
         (tmp_path / "site_under_test.py").write_text(SITE.format(module=module))
         port = free_port()
         words = command.format(port=port).split()
-        path = os.pathsep.join([str(examples / example), os.environ.get("PYTHONPATH", "")])
+        path = os.pathsep.join([str(examples.parent / folder), os.environ.get("PYTHONPATH", "")])
         server = python("-m", *words, PYTHONPATH=path, **variables)
         return server, f"http://127.0.0.1:{port}"
 
