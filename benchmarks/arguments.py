@@ -1,4 +1,4 @@
-"""Times typed arguments and hooks, and checks that programs which use neither do not pay for them."""
+"""Times typed arguments, hooks and callers' connections, and what programs that use none of them pay."""
 
 import asyncio
 import os
@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import timeit
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
@@ -17,6 +18,10 @@ from benchmarks.harness import ROOT, medians, row, trial
 # The last commit at which arguments could only be plain JSON.
 BEFORE = "8e5b96c"
 PLAIN = {"customer": 42, "note": "for March", "lines": [{"cents": 1999, "count": 2}]}
+KINDS = (
+    *("psycopg", "psycopg2", "asyncpg", "Session-psycopg", "AsyncSession-asyncpg"),
+    *("sqlite3", "Session-pysqlite", "AsyncSession-aiosqlite"),
+)
 IMPORT = "import time; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
 
 
@@ -97,6 +102,41 @@ def round_trip(lines: int) -> dict:
     return {"added": microseconds(typed, order) - microseconds(plain, order.model_dump(mode="json"))}
 
 
+async def joined(url: str, kind: str, n: int = 1000) -> dict:
+    """Microseconds inside the caller's open transaction."""
+    from duly import App
+    from tests.connections.kinds import ON_POSTGRES, ON_SQLITE
+
+    job = App(kind, database=url).job(name="job")(lambda customer, note, lines: None)
+    async with (ON_POSTGRES | ON_SQLITE)[kind](url, False) as db:
+
+        async def microseconds(work, times: int) -> float:
+            await work()
+            began = time.perf_counter()
+            for _ in range(times):
+                await work()
+            return (time.perf_counter() - began) / times * 1e6
+
+        joined = job.using(connection=db.connection)
+        return {
+            "one": await microseconds(partial(db.call, joined, "enqueue", **PLAIN), n),
+            "many": await microseconds(partial(db.call, joined, "enqueue_many", [PLAIN] * 10 * n), 1)
+            / 10
+            / n,
+        }
+
+
+def _joined_rows() -> Iterator[dict]:
+    from tests.support.servers import PostgresServer
+
+    with PostgresServer() as server, tempfile.TemporaryDirectory() as folder:
+        for kind in KINDS:
+            url = f"sqlite:///{folder}/{kind}.db" if "sqlite" in kind else server.create_database()
+            found = medians({"duly": partial(trial, joined, url=url, kind=kind)})
+            yield row(f"An enqueue in the transaction of {kind}", "µs", found["one"])
+            yield row("The same, for each of 10,000 in one call", "µs", found["many"])
+
+
 def _on_source(folder: str, function, **arguments: object) -> dict:
     outer = os.environ.copy()
     os.environ["PYTHONPATH"] = f"{folder}/src"
@@ -125,4 +165,5 @@ def measure() -> list[dict]:
         row("Running it inside an `around` that reads `tick.meta`, CPU", "µs", hooked["run"]),
         row("Added by a model of five fields, there and back", "µs", added.pop(0), most=20),
         *(row(f"The same with {lines:,} nested models", "µs", value) for lines, value in added.items()),
+        *_joined_rows(),
     ]

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import sys
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -179,6 +180,7 @@ def test_a_default_from_a_factory_is_made_once():
         (PositiveInt, 0, "`value`: Input should be greater than 0"),
         (Order, {"lines": [{}]}, r"`value.lines\[0\].price`: Field required"),
         (Order, Line(Decimal(1)), "`value` would .* sent as Line, and would arrive as Order"),
+        (Order, Order().model_dump(), "`value` would .* send the whole argument in its JSON form"),
         (Order, RushOrder(), "`value` would .* sent as RushOrder, and would arrive as Order"),
         (Order, Order(lines=[TaxedLine(Decimal(1))]), r"`value.lines\[0\]` would .* sent as TaxedLine"),
         (Order, Order(extra={"id": ONE}), "`value.extra.id` would .* sent as UUID, and would arrive as str"),
@@ -305,6 +307,23 @@ def test_stored_arguments_that_no_longer_fit_fail_the_attempt(cluster):
     [run] = new.runs()
     assert run.state == "queued"
     assert "do not fit `job`: `value.lines[0].price`: Input should be a valid decimal" in run.error
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="the `type` statement is newer")
+def test_aliases_of_the_type_statement():
+    names = {"UUID": UUID}
+    exec("type Json = int | list[Json]; type Many[T] = list[T]; type Ids = Many[UUID]", names)
+    assert arrives(names["Json"], "5") == arrives(names["Many"][int], "5") == ("5", "5")
+    assert arrives(names["Ids"], [ONE]) == ([ONE], [str(ONE)])
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_a_name_that_is_only_imported_for_a_type_checker_needs_no_quotes():
+    def handler(value: UUID, tick: Tick):
+        pass
+
+    App("test").job(handler)
+    assert Arguments("job", handler).load({"value": str(ONE)}) == {"value": ONE}
 
 
 def test_pydantic_is_imported_only_where_a_handler_needs_it(programs):

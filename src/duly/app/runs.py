@@ -56,8 +56,8 @@ class RunViews:
         jobs = self._client.jobs_in_callers_transactions
         for job in sorted(jobs if name is None else jobs & {name}):
             jobs.discard(job)
-            message = "%s was enqueued in a transaction that has not committed, so app.runs() has no run; "
-            message += "to look inside that transaction, use job.using(connection=...).runs()"
+            message = "app.runs() has no run of %s; if one was enqueued in a transaction that is still open, "
+            message += "use job.using(connection=...).runs() to see it"
             log.now(logging.WARNING, message, job, extra={"job": job})
 
     def of_task(self, name: str | None) -> list[Run]:

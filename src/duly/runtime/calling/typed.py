@@ -111,7 +111,9 @@ def _origin(model: BaseModel) -> type:
 
 
 def _type_change(sent: object, back: object) -> str:
-    return f"it is sent as {type(sent).__name__}, and would arrive as {type(back).__name__}"
+    is_mixed = type(sent) in (dict, list, str) and type(back) not in (dict, list, str)
+    advice = "; send it as that, or send the whole argument in its JSON form" * is_mixed
+    return f"it is sent as {type(sent).__name__}, and would arrive as {type(back).__name__}{advice}"
 
 
 def _describe(sent: object, back: object) -> str:
