@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from duly.errors import GiveUp
+from duly.errors import GiveUp, RetryAfter
 from duly.outcomes import Failure
 from duly.runtime.calling.failures import failure_of
 
@@ -38,7 +38,13 @@ async def finish(value: Any) -> Any:
 
 
 async def _result_of(future: Future[object]) -> object:
-    return await asyncio.wrap_future(future)
+    wrapped = asyncio.wrap_future(future)
+    if (
+        real_work := getattr(wrapped.get_loop(), "in_executors", None)
+    ) is not None:  # A simulation waits for it.
+        real_work.add(wrapped)
+        wrapped.add_done_callback(real_work.discard)
+    return await wrapped
 
 
 def _refuse_generator(value: Any) -> None:
@@ -54,6 +60,11 @@ def is_clean_exit(error: BaseException) -> bool:
         return False
     code = SystemExit.__dict__["code"].__get__(error)
     return code is None or (isinstance(code, int) and code == 0)
+
+
+def is_failure(error: BaseException) -> bool:
+    """For an `around` that reports errors."""
+    return not is_clean_exit(error) and not issubclass(type(error), RetryAfter)
 
 
 def judge(error: BaseException) -> Failure | None:

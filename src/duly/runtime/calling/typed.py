@@ -1,7 +1,9 @@
 """Values whose annotation names more than JSON has. Only this module imports Pydantic."""
 
 import dataclasses
+from contextlib import suppress
 from datetime import datetime, time
+from itertools import starmap
 from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
@@ -24,6 +26,7 @@ class TypedCodec(Codec):
         adapter.rebuild()  # Raises if a field's annotation cannot be resolved.
         self._validate = adapter.validator.validate_json
         self._serialize = adapter.serializer.to_python
+        self._may_have_sets = "set'" in repr(adapter.core_schema)
 
     def dump(self, value: object) -> Any:
         is_form = change_in(value) is None
@@ -36,6 +39,9 @@ class TypedCodec(Codec):
             self._read(value, strict=True)
         if change := _change(typed, self.load(form)):
             raise Misfit(f"`{self._path(change[0])}` would come back changed: {change[1]}")
+        if self._may_have_sets:
+            with suppress(TypeError, ValueError):  # A set of models has no such form.
+                return _with_sets_sorted(self._serialize(typed, round_trip=True, warnings=False), form)
         return form
 
     def load(self, form: Any) -> Any:
@@ -57,6 +63,21 @@ class TypedCodec(Codec):
 
     def _path(self, steps: tuple[object, ...]) -> str:
         return self.name + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+
+
+def _with_sets_sorted(plain: Any, form: Any) -> Any:
+    """A set's order differs between processes, but a child's key and a limit's bucket must not."""
+    if isinstance(plain, set | frozenset) and isinstance(form, list):
+        return sorted(form, key=repr)
+    if isinstance(plain, dict) and isinstance(form, dict):
+        return dict(
+            zip(
+                form, starmap(_with_sets_sorted, zip(plain.values(), form.values(), strict=True)), strict=True
+            )
+        )
+    if isinstance(plain, list | tuple) and isinstance(form, list):
+        return [*starmap(_with_sets_sorted, zip(plain, form, strict=True))]
+    return form
 
 
 def _change(sent: Any, back: Any) -> _Change | None:
@@ -111,7 +132,9 @@ def _origin(model: BaseModel) -> type:
 
 
 def _type_change(sent: object, back: object) -> str:
-    return f"it is sent as {type(sent).__name__}, and would arrive as {type(back).__name__}"
+    is_mixed = type(sent) in (dict, list, str) and type(back) not in (dict, list, str)
+    advice = "; send it as that, or send the whole argument in its JSON form" * is_mixed
+    return f"it is sent as {type(sent).__name__}, and would arrive as {type(back).__name__}{advice}"
 
 
 def _describe(sent: object, back: object) -> str:
